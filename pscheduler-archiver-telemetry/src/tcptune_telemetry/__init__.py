@@ -1,0 +1,1 @@
+"""The telemetry archiver: results into stores."""

@@ -1,0 +1,62 @@
+"""Command-line parsing that fails with one sentence instead of a usage screen."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import NoReturn, TypeVar
+
+from tcptune.errors import UserError, did_you_mean, quoted
+
+Value = TypeVar("Value")
+
+
+class Parser(argparse.ArgumentParser):
+    """An argument parser that raises UserError, and suggests a misspelt option."""
+
+    def __init__(self, prog: str, description: str, epilog: str = "", add_help: bool = True):
+        super().__init__(
+            prog=prog,
+            description=description,
+            epilog=epilog,
+            add_help=add_help,
+            usage="%(prog)s [options]",
+            # An abbreviation that works today would break when an option is added.
+            allow_abbrev=False,
+            formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(
+                prog, max_help_position=34, width=100
+            ),
+        )
+
+    def error(self, message: str) -> NoReturn:
+        message = message.removeprefix("argument ")
+        raise UserError(message if message.endswith(".") else f"{message}; see --help.")
+
+    def parse(self, words: Sequence[str]) -> argparse.Namespace:
+        """Parse all of `words`. Long options may be in any letter case."""
+        arguments, unknown = self.parse_known_args([_plain_flag(word) for word in words])
+        if unknown:
+            flag = unknown[0].partition("=")[0]
+            guess = did_you_mean(flag, self._option_string_actions)
+            cure = f"did you mean {guess}?" if guess else "--help lists the options."
+            raise UserError(f"{quoted(flag)} is not an option; {cure}")
+        return arguments
+
+
+def typed(parse: Callable[[str], Value]) -> Callable[[str], Value]:
+    """Wrap a parser for argparse's `type`, so that its error gains the option's name."""
+
+    def convert(text: str) -> Value:
+        try:
+            return parse(text)
+        except UserError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def _plain_flag(word: str) -> str:
+    if not word.startswith("--"):
+        return word
+    flag, equals, value = word.partition("=")
+    return flag.strip().lower().replace("_", "-") + equals + value

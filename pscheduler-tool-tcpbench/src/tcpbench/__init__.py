@@ -1,0 +1,1 @@
+"""The tcpbench tool: drives the engine and reads the host."""

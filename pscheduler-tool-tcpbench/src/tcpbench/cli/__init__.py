@@ -1,0 +1,1 @@
+"""The tcpbench command: one module for each subcommand."""

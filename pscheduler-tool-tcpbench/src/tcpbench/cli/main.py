@@ -1,0 +1,60 @@
+"""The entry point: picks the subcommand, and turns errors into exit codes.
+
+Each subcommand is a module here with `main(words) -> int`, imported only when it is called.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from importlib import import_module
+
+from tcptune import __version__
+from tcptune.errors import UserError, did_you_mean, quoted
+
+EXIT_BAD_INPUT = 2
+EXIT_INTERRUPTED = 128 + signal.SIGINT
+EXIT_BROKEN_PIPE = 128 + signal.SIGPIPE
+
+_COMMANDS = {
+    "run": "test the path to a host that runs `tcpbench serve`, or this host alone",
+    "serve": "wait for tests from other hosts",
+    "audit": "check this host's settings against a path",
+    "lab": "test an emulated wide-area path on this machine",
+    "push": "send stored runs to a telemetry store",
+}
+
+
+def main() -> int:
+    try:
+        status = _dispatch(sys.argv[1:])
+        sys.stdout.flush()
+        return status
+    except UserError as error:
+        print(f"tcpbench: {error}", file=sys.stderr)
+        return EXIT_BAD_INPUT
+    except KeyboardInterrupt:
+        return EXIT_INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes again on its way out, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return EXIT_BROKEN_PIPE
+
+
+def _dispatch(words: list[str]) -> int:
+    command = words[0].lower() if words else "--help"
+    if command in ("-h", "--help", "help"):
+        print("usage: tcpbench COMMAND [options]\n")
+        for name, summary in _COMMANDS.items():
+            print(f"  {name:7} {summary}")
+        print("\n`tcpbench COMMAND --help` lists a command's options.")
+        return 0
+    if command == "--version":
+        print(f"tcpbench {__version__}")
+        return 0
+    if command not in _COMMANDS:
+        cure = did_you_mean(command, _COMMANDS) or "one of " + ", ".join(_COMMANDS)
+        raise UserError(f"There is no command {quoted(words[0])}; try {cure}.")
+    status: int = import_module(f"tcpbench.cli.{command}").main(words[1:])
+    return status
