@@ -1,0 +1,19 @@
+"""The host audit: from a host's facts and a path's needs to the findings that matter for it."""
+
+from __future__ import annotations
+
+from tcptune import Json
+from tcptune.audit import congestion, cpu, link, window
+from tcptune.audit.facts import Facts
+from tcptune.audit.need import Need
+
+__all__ = ["Need", "findings"]
+
+_CHECKS = (*window.CHECKS, *link.CHECKS, *congestion.CHECKS, *cpu.CHECKS)
+
+
+def findings(facts: Json, need: Need) -> list[Json]:
+    """Each is {topic, severity, text, sysctl?, command?}. Limits come before advice."""
+    host = Facts(facts)
+    found = [finding for check in _CHECKS for finding in check(host, need)]
+    return sorted(found, key=lambda finding: finding["severity"] != "limit")

@@ -1,0 +1,1 @@
+"""Reads this host's settings and hardware, without privileges, subprocesses or packets."""
