@@ -1,0 +1,165 @@
+"""Putting one record into one store, for pScheduler's archiver and for the command line."""
+
+from __future__ import annotations
+
+import json
+import time
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from tcptune import Json
+from tcptune.errors import UserError, quoted
+from tcptune.ini import read_text
+from tcptune_telemetry.data import ArchiveData, check_keys, parse_data
+from tcptune_telemetry.faults import PassingFault
+from tcptune_telemetry.run import read_run
+from tcptune_telemetry.series import check_size
+from tcptune_telemetry.server import Server
+from tcptune_telemetry.settings import Settings, load_settings, store_path
+from tcptune_telemetry.untrusted import as_object
+
+_RUNS = ("succeeded", "failed", "all")
+_SPEC_KEYS = ("archiver", "data", "runs", "schema", "label", "ttl", "uri-host", "transform")
+_EXAMPLE = """'{"archiver": "telemetry", "data": {"destination": "NAME"}}' or @FILE"""
+#: Someone is waiting at a terminal, and `tcpbench push` can send the run later.
+_WAITS_S = (1.0, 3.0)
+_LONGEST_WAIT_S = 15.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    #: The store, fit to print: it holds no credential.
+    where: str
+    error: str | None = None
+    retryable: bool = False
+    #: The least wait that the store asked for.
+    retry_after_s: float = 0.0
+
+    @property
+    def succeeded(self) -> bool:
+        return self.error is None
+
+
+@dataclass(frozen=True)
+class ArchiveSpec:
+    """A checked `--archive` option."""
+
+    data: Json
+    runs: str = "succeeded"
+
+    def wants(self, succeeded: bool) -> bool:
+        return self.runs in ("all", "succeeded" if succeeded else "failed")
+
+
+def archive_record(record: object, data: object, scheduled: bool = False) -> Outcome:
+    """One attempt. `scheduled` is for pScheduler's archiver, whose `data` a stranger wrote."""
+    where = "the telemetry archiver"
+    try:
+        archive = parse_data(data)
+        settings = _settings(scheduled)
+        server = _server(archive, settings, scheduled)
+        where = server.where if server else str(store_path(scheduled))
+        if server:
+            _write_to_server(record, archive, server, settings)
+        else:
+            _write_to_file(record, archive, Path(where), settings)
+    except PassingFault as fault:
+        return Outcome(where, str(fault), retryable=True, retry_after_s=fault.retry_after_s)
+    except UserError as error:
+        return Outcome(where, str(error))
+    return Outcome(where)
+
+
+def parse_archive_option(text: str, default_runs: str = "succeeded") -> ArchiveSpec:
+    """Read `--archive` as pScheduler takes it, JSON or @FILE, and check all that can be."""
+    text = text.strip()
+    if text.startswith("@"):
+        text = read_text(Path(text[1:]).expanduser())
+    try:
+        spec = _without_comments(json.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"The archive is not JSON ({error}); write it like {_EXAMPLE}.") from None
+    if not isinstance(spec, dict) or "archiver" not in spec:
+        raise UserError(f"The archive names no archiver; write it like {_EXAMPLE}.")
+    check_keys(spec, _SPEC_KEYS, "an archive")
+    if spec["archiver"] != "telemetry":
+        raise UserError(
+            f"The archiver {quoted(spec['archiver'])} needs a pScheduler server; use telemetry."
+        )
+    if "transform" in spec:
+        raise UserError("An archive's transform needs a pScheduler server; remove it.")
+    runs = spec.get("runs", default_runs)
+    if runs not in _RUNS:
+        raise UserError(f"runs cannot be {quoted(runs)}; use succeeded, failed or all.")
+    data = spec.get("data", {})
+    _server(parse_data(data), load_settings(), scheduled=False)
+    return ArchiveSpec(data, runs)
+
+
+def deliver(record: Json, spec: ArchiveSpec) -> Outcome | None:
+    """Archive with a few quick retries. None if the spec's `runs` leaves this run out."""
+    if not spec.wants(as_object(record, "result").get("succeeded") is True):
+        return None
+    began = time.monotonic()
+    outcome = archive_record(record, spec.data)
+    for wait_s in _WAITS_S if parse_data(spec.data).retry_policy else ():
+        waited_s = time.monotonic() - began + outcome.retry_after_s
+        if not outcome.retryable or waited_s > _LONGEST_WAIT_S:
+            break
+        time.sleep(max(wait_s, outcome.retry_after_s))
+        outcome = archive_record(record, spec.data)
+    return outcome
+
+
+def _without_comments(value: object) -> object:
+    """pScheduler takes keys that start with # as comments."""
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_comments(item) for key, item in value.items() if key[:1] != "#"}
+
+
+def _settings(scheduled: bool) -> Settings:
+    try:
+        return load_settings(scheduled)
+    except UserError as error:
+        # Results wait in pScheduler's queue while the site mends its file.
+        raise PassingFault(str(error)) if scheduled else error from None
+
+
+def _server(archive: ArchiveData, settings: Settings, scheduled: bool) -> Server | None:
+    if archive.server and scheduled and settings.named_destinations_only:
+        raise UserError(
+            "This host archives only to destinations that its settings name; ask its operator "
+            'for one, and use {"destination": "NAME"}.'
+        )
+    if archive.destination is None:
+        return archive.server
+    if archive.destination not in settings.destinations:
+        raise UserError(
+            f"The archiving host has no destination {quoted(archive.destination)}; it needs a "
+            f"[destination {archive.destination}] section in a telemetry.conf that this user can "
+            "read."
+        )
+    return settings.destinations[archive.destination]
+
+
+def _write_to_file(record: object, archive: ArchiveData, path: Path, settings: Settings) -> None:
+    from tcptune_telemetry.stores import embedded
+
+    run = read_run(record, archive.labels)
+    check_size(run)
+    # SQLite may wait twice: for other writers to begin, and for readers to commit.
+    embedded.write(run, path, settings.retention_s, settings.timeout_s / 2)
+
+
+def _write_to_server(
+    record: object, archive: ArchiveData, server: Server, settings: Settings
+) -> None:
+    from tcptune_telemetry.connection import Connection
+
+    run = read_run(record, {**archive.labels, **server.labels}, settings.publish_requester)
+    check_size(run)
+    store = import_module(f"tcptune_telemetry.stores.{server.store}")
+    with Connection(server, settings.timeout_s) as connection:
+        store.write(run, connection)

@@ -1,0 +1,13 @@
+"""The fault that is worth another try. Any other UserError is final."""
+
+from __future__ import annotations
+
+from tcptune.errors import UserError
+
+
+class PassingFault(UserError):
+    """A fault that may go away, with the wait that the store asked for, if any."""
+
+    def __init__(self, message: str, retry_after_s: float = 0.0) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s

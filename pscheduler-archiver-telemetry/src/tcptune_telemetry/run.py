@@ -1,0 +1,169 @@
+"""A run as the stores see it: its identity, labels and summary, read from an archiver record."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from tcptune import Json
+from tcptune.errors import UserError, quoted
+from tcptune_telemetry.names import RUN_FIELDS
+from tcptune_telemetry.untrusted import as_list, as_number, as_object, as_text, as_time_ms
+
+TEST_TYPES = ("tcptune", "throughput")
+LONGEST_RUN_S = 31 * 86400
+_LONGEST_SENTENCES = 4000
+_RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    test_type: str
+    start_ms: int
+    #: On every record of the run, the task's own included. Unknown ones are absent.
+    labels: dict[str, str]
+    #: Only on the run's own record.
+    run_labels: dict[str, str]
+    #: Those of RUN_FIELDS that are known.
+    fields: Json
+    record: Json
+    trial: int = 0
+
+    @property
+    def result(self) -> Json:
+        return as_object(self.record, "result")
+
+
+def read_run(record: object, own_labels: dict[str, str], with_requester: bool = True) -> Run:
+    """Raises UserError if `record` is not a throughput result or cannot be placed in time."""
+    if not isinstance(record, dict) or not isinstance(record.get("result"), dict):
+        raise UserError(
+            "The record has no result object; if the archive has a transform, let it keep "
+            "id, schedule, test, tool and result."
+        )
+    test_type = as_object(record, "test").get("type")
+    if test_type not in TEST_TYPES:
+        raise UserError(
+            f"This archiver takes tcptune and throughput results, not {quoted(test_type)}; "
+            "use another for this test."
+        )
+    result = record["result"]
+    start_ms = as_time_ms(result.get("start-time")) or as_time_ms(
+        as_object(record, "schedule").get("start")
+    )
+    if start_ms is None:
+        raise UserError(
+            "The record has no time in result.start-time or schedule.start; check the host's "
+            "clock, and that no transform removes them."
+        )
+    run_id = _run_id(record)
+    requester = as_object(record, "task", "detail", "hints").get("requester")
+    run_labels = {
+        "limited_by": as_text(as_object(result, "diagnosis").get("limit")),
+        "requester": as_text(requester) if with_requester else None,
+    }
+    fields = {"run_id": run_id, "test_type": test_type, **_fields(record, start_ms)}
+    return Run(
+        id=run_id,
+        test_type=test_type,
+        start_ms=start_ms,
+        labels={**own_labels, **_known(_path_labels(record))},
+        run_labels=_known(run_labels),
+        fields=_known({name: _typed(fields.get(name), kind) for name, kind in RUN_FIELDS.items()}),
+        record=record,
+    )
+
+
+def advice_of(result: Json) -> list[Json]:
+    return [as_object(entry) for entry in as_list(as_object(result, "diagnosis").get("advice"))]
+
+
+def _run_id(record: Json) -> str:
+    """Without a usable id the content stands in, so that a replay is still recognised."""
+    given = record.get("id")
+    if isinstance(given, str) and _RUN_ID.fullmatch(given):
+        return given
+    return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _path_labels(record: Json) -> dict[str, str | None]:
+    spec, result = as_object(record, "test", "spec"), record["result"]
+    participants = as_list(record.get("participants")) or [None]
+    ip_version = result.get("ip-version") or spec.get("ip-version")
+    return {
+        "source": as_text(spec.get("source")) or as_text(participants[0]) or "localhost",
+        "dest": as_text(spec.get("dest")) or as_text(participants[-1]) or "localhost",
+        "direction": "reverse"
+        if result.get("direction") == "reverse" or spec.get("reverse") is True
+        else "forward",
+        "protocol": "udp" if result.get("protocol") == "udp" or spec.get("udp") is True else "tcp",
+        "ip_version": str(int(ip_version)) if ip_version in (4, 6) else None,
+        "congestion": as_text(result.get("congestion")) or as_text(spec.get("congestion")),
+        "tool": as_text(as_object(record, "tool").get("name")),
+    }
+
+
+def _fields(record: Json, start_ms: int) -> Json:
+    result = record["result"]
+    is_stock = record["test"]["type"] == "throughput"
+    figures = _stock_figures(record) if is_stock else _tcptune_figures(result)
+    length_s = sum(as_number(figures.get(name)) or 0 for name in ("omit", "duration_seconds"))
+    partial = result.get("partial") is True
+    succeeded = result.get("succeeded") is True and not partial
+    event = {
+        "succeeded": succeeded,
+        "partial": partial,
+        "start_ms": start_ms,
+        "end_ms": start_ms + min(length_s, LONGEST_RUN_S) * 1000,
+    }
+    # A failed run's figures would show as a dip in the path's rate.
+    return {**event, **figures} if succeeded else {**event, "error": result.get("error")}
+
+
+def _tcptune_figures(result: Json) -> Json:
+    diagnosis = as_object(result, "diagnosis")
+    advice = (as_text(entry.get("text"), _LONGEST_SENTENCES) for entry in advice_of(result))
+    return {
+        "omit": result.get("omit"),
+        "duration_seconds": result.get("duration"),
+        "parallel": result.get("parallel"),
+        "throughput_bps": result.get("throughput"),
+        "steady_throughput_bps": diagnosis.get("steady-throughput"),
+        "retransmits": result.get("retransmits"),
+        "rtt_seconds": result.get("rtt"),
+        "min_rtt_seconds": result.get("min-rtt"),
+        "limit_share": diagnosis.get("share"),
+        "verdict": diagnosis.get("summary"),
+        "advice": " ".join(filter(None, advice)),
+    }
+
+
+def _stock_figures(record: Json) -> Json:
+    result = record["result"]
+    total = as_object(result, "summary", "summary")
+    streams = as_list(as_object(result, "summary").get("streams"))
+    rtts_us = list(filter(None, (as_number(as_object(entry).get("rtt")) for entry in streams)))
+    totals = (as_object(interval, "summary") for interval in as_list(result.get("intervals")))
+    omitted_ends_s = [as_number(entry.get("end")) or 0 for entry in totals if entry.get("omitted")]
+    length_s = (as_number(total.get("end")) or 0) - (as_number(total.get("start")) or 0)
+    return {
+        "omit": max(omitted_ends_s, default=0),
+        "duration_seconds": length_s or None,
+        "parallel": len(streams) or None,
+        # The sender's rate counts bytes that still sat in its buffer.
+        "throughput_bps": total.get("receiver-throughput-bits") or total.get("throughput-bits"),
+        "retransmits": total.get("retransmits"),
+        "rtt_seconds": sum(rtts_us) / len(rtts_us) / 1e6 if rtts_us else None,
+    }
+
+
+def _typed(value: object, kind: type) -> object:
+    return as_text(value, _LONGEST_SENTENCES) if kind is str else as_number(value, kind)
+
+
+def _known(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
