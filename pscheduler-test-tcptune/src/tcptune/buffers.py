@@ -12,7 +12,7 @@ LARGEST_WINDOW_BYTES = 0xFFFF << 14
 #: The kernel keeps buffer sizes, and their sysctls, in a C int.
 LARGEST_BUFFER_BYTES = (1 << 31) - 1
 
-# SOCK_MIN_SNDBUF and SOCK_MIN_RCVBUF. They follow the size of an sk_buff, so builds differ a little.
+# SOCK_MIN_SNDBUF and SOCK_MIN_RCVBUF. They follow the size of an sk_buff, so builds may differ.
 _SMALLEST_BUFFER_BYTES = {"send": 4608, "receive": 2304}
 _SMALLEST_ADVISED_BYTES = 64 << 10
 _STOCK_MINIMUM_AND_DEFAULT = (4096, 131072)

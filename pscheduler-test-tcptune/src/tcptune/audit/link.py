@@ -115,15 +115,18 @@ def _pacing_qdisc(host: Facts, need: Need) -> Iterator[Json]:
     default = "net.core.default_qdisc"
     at_boot = {} if host.sysctl_words(default) in ([], ["fq"]) else {default: "fq"}
     for name, nic in named_nics(host):
-        queues = nic.part("qdisc").words("queues")
+        root, queues = nic.part("qdisc").word("kind"), nic.part("qdisc").words("queues")
         # Anything else was set up on purpose, and replacing it would undo that.
-        if queues and _UNPACED_QDISCS.issuperset(queues):
+        if queues and _UNPACED_QDISCS.issuperset(queues) and root in ("mq", *queues):
             text = (
                 f"The qdisc on {name} is {', '.join(queues)}. fq paces each stream, which spares "
                 "shallow switch buffers and costs less CPU than TCP's own pacing."
             )
-            command = f"tc qdisc replace dev {name} root fq" if nic.word("name") else None
-            yield finding("qdisc", "advice", text, at_boot, command)
+            command = f"tc qdisc replace dev {name} root fq"
+            if root == "mq":
+                # One fq for each queue, from the default: a single one would be a shared lock.
+                command = f"sysctl -w {default}=fq && tc qdisc replace dev {name} root mq"
+            yield finding("qdisc", "advice", text, at_boot, command if nic.word("name") else None)
 
 
 def _mtu(host: Facts, need: Need) -> Iterator[Json]:

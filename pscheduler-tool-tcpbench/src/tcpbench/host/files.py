@@ -8,6 +8,7 @@ from pathlib import Path
 
 _LARGEST_READ_BYTES = 1 << 16
 _LONGEST_LABEL = 64
+_MOST_DIGITS = 10
 _MOST_CPUS = 1 << 14
 
 
@@ -23,7 +24,7 @@ def read_text(path: Path, limit_bytes: int = _LARGEST_READ_BYTES) -> str | None:
 def read_count(path: Path) -> int | None:
     """The file's number. sysfs writes -1 for unknown, so a negative one is None."""
     text = read_text(path, 32) or ""
-    return int(text) if text.isdigit() else None
+    return int(text) if text.isdigit() and len(text) <= _MOST_DIGITS else None
 
 
 def read_cpu_list(path: Path) -> set[int]:

@@ -74,7 +74,11 @@ class Interfaces:
         directory = self._directory(link.name)
         if link.kind not in (*_STACKED_KINDS, "bridge"):
             return [link] if os.path.isdir(directory / "device") else [], False
-        stripes = (read_text(directory / "bonding/mode") or "").startswith("balance-rr")
+        bond_mode = (read_text(directory / "bonding/mode") or "").partition(" ")[0]
+        if bond_mode == "broadcast":
+            # Every member carries a copy, so their speeds do not add up.
+            return [], False
+        stripes = bond_mode == "balance-rr"
         cards: list[Link] = []
         for name in self._carriers(link):
             lower = self.find(name)

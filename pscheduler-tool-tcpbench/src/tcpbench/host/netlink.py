@@ -20,7 +20,7 @@ Attributes = dict[int, bytes]
 _HEADER = struct.Struct("=IHHII")
 _ATTRIBUTE = struct.Struct("=HH")
 _IFINFOMSG = struct.Struct("=BxHiII")
-_RTMSG = struct.Struct("=BBB5xI")
+_RTMSG = struct.Struct("=BBB4xBI")
 _TCMSG = struct.Struct("=4xiIII")
 _NLMSG_ERROR, _NLMSG_DONE = 2, 3
 _NLM_F_REQUEST, _NLM_F_DUMP = 0x1, 0x300
@@ -30,7 +30,7 @@ _IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_MTU, _IFLA_LINKINFO, _IFLA_INFO_KIND = 1, 3, 
 _IFF_LOOPBACK = 0x8
 _RTA_DST, _RTA_SRC, _RTA_OIF, _RTA_METRICS = 1, 2, 4, 8
 _RTAX_MTU, _RTAX_CC_ALGO = 2, 16
-_RTM_F_FIB_MATCH = 0x2000
+_RTM_F_FIB_MATCH, _RTN_LOCAL = 0x2000, 2
 _TCA_KIND, _TCA_OPTIONS = 1, 2
 _TCA_TBF_PARMS, _TCA_TBF_RATE64, _TCA_FQ_FLOW_MAX_RATE = 1, 4, 7
 _TBF_RATE_FIELD = slice(8, 12)
@@ -55,6 +55,8 @@ class Link:
 @dataclass(frozen=True)
 class Route:
     link_index: int
+    #: The target is one of this host's own addresses.
+    is_local: bool
     #: Set on the route, or learned from ICMP.
     mtu: int | None
     congestion: str | None
@@ -95,7 +97,7 @@ def find_route(peer: Address, local: Address | None, link_index: int | None) -> 
 def find_owner(local: Address) -> int | None:
     """The index of the link that has this address."""
     route = _route(local, 0, _RTM_F_FIB_MATCH, b"")
-    return route.link_index if route else None
+    return route.link_index if route and route.is_local else None
 
 
 def read_qdiscs() -> dict[int, Json]:
@@ -140,13 +142,18 @@ def _fq_cap_bps(qdisc: Attributes) -> float:
 
 def _route(target: Address, source_bits: int, flags: int, selectors: bytes) -> Route | None:
     family = socket.AF_INET if target.version == 4 else socket.AF_INET6
-    header = _RTMSG.pack(family, target.max_prefixlen, source_bits, flags)
+    header = _RTMSG.pack(family, target.max_prefixlen, source_bits, 0, flags)
     for reply in _ask(_RTM_GETROUTE, header + _pack(_RTA_DST, target.packed) + selectors):
         fields = _unpack(reply[_RTMSG.size :])
         metrics = _unpack(fields.get(_RTA_METRICS, b""))
         if index := _number(fields.get(_RTA_OIF)):
-            mtu = _number(metrics.get(_RTAX_MTU))
-            return Route(index, mtu, _string(metrics.get(_RTAX_CC_ALGO)))
+            _, _, _, route_type, _ = _RTMSG.unpack_from(reply)
+            return Route(
+                link_index=index,
+                is_local=route_type == _RTN_LOCAL,
+                mtu=_number(metrics.get(_RTAX_MTU)),
+                congestion=_string(metrics.get(_RTAX_CC_ALGO)),
+            )
     return None
 
 

@@ -14,7 +14,7 @@ _PARAVIRTUAL_DRIVERS = {"virtio_net", "vmxnet3", "hv_netvsc", "vif", "ena", "gve
 #: Real cards that hypervisors imitate.
 _EMULATED_DRIVERS = {"e1000", "e1000e", "8139cp", "8139too", "pcnet32"}
 #: Old drivers write "unknown" as all ones.
-_UNKNOWN_SPEEDS = (None, 0, 0xFFFF, 0xFFFFFFFF)
+_UNKNOWN_SPEEDS = (0xFFFF, 0xFFFFFFFF)
 _MOST_PCIE_LANES = 32
 _FIRST_GENERATION_LANE_BPS = 2e9
 
@@ -43,7 +43,7 @@ def read_nic(directory: Path, root: Path, in_guest: bool) -> Json:
 
 def _speed_bps(directory: Path) -> float | None:
     megabits = read_count(directory / "speed")
-    return None if megabits in _UNKNOWN_SPEEDS else (megabits or 0) * 1e6
+    return megabits * 1e6 if megabits and megabits not in _UNKNOWN_SPEEDS else None
 
 
 def _pcie(pci: Path, port_bps: float | None) -> Json | None:
