@@ -1,0 +1,196 @@
+//! The parent's interface: one JSON command a line in, one answering event a line out.
+
+use std::io::{self, BufWriter, Write};
+use std::net::SocketAddr;
+use std::process::exit;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{channel, Sender};
+use std::thread;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::auth::Key;
+use crate::control::{Control, Frame};
+use crate::fault::{Fault, Kind, Result};
+use crate::gate::{Arrival, Gate};
+use crate::peer::{Peer, LONGEST_WAIT};
+use crate::plan::Plan;
+use crate::samples::Progress;
+use crate::tcp_info::{field, TcpInfo};
+use crate::wait::{self, after_ms};
+use crate::{dial, trial};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Command {
+    Listen {
+        secret: String,
+        bind: Option<SocketAddr>,
+        ports: Vec<u16>,
+    },
+    /// Hangs up on any earlier peer first.
+    AwaitPeer {
+        timeout_ms: u64,
+    },
+    Dial(dial::Request),
+    Tell {
+        note: Box<RawValue>,
+        timeout_ms: u64,
+    },
+    Hear {
+        timeout_ms: u64,
+    },
+    Trial(Box<Plan>),
+    /// Answers the peer's trial with this fault instead of running it.
+    Decline {
+        trial: u32,
+        fault: Fault,
+        timeout_ms: u64,
+    },
+    /// Cuts short the command that is running and any later wait. It has no event of its own.
+    Stop {},
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Event {
+    Listening {
+        port: u16,
+    },
+    Linked {
+        local: String,
+        peer: String,
+        rtt_us: Option<u64>,
+    },
+    Done {},
+    Heard(Box<RawValue>),
+    /// Any number of these come before a trial's report.
+    Progress {
+        own: Progress,
+        peer: Progress,
+    },
+    Report(Box<trial::Report>),
+    Fault(Fault),
+}
+
+static STOPPED: AtomicBool = AtomicBool::new(false);
+
+pub fn is_stopped() -> bool {
+    STOPPED.load(Ordering::Relaxed)
+}
+
+pub fn emit(event: &Event) {
+    let mut output = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    let written = serde_json::to_writer(&mut output, event).map_err(io::Error::from);
+    if written.and_then(|()| output.write_all(b"\n")).and_then(|()| output.flush()).is_err() {
+        exit(1);
+    }
+}
+
+pub fn serve() {
+    let (commands_in, commands) = channel();
+    thread::spawn(move || read_commands(&commands_in));
+    let mut engine = Engine { gate: None, control: None };
+    for command in commands {
+        emit(&command.and_then(|command| engine.obey(command)).unwrap_or_else(Event::Fault));
+    }
+}
+
+/// In a thread of its own, so that the parent's death ends the engine in any phase.
+fn read_commands(commands: &Sender<Result<Command>>) {
+    for line in io::stdin().lines().map_while(io::Result::ok) {
+        match serde_json::from_str(&line) {
+            Ok(Command::Stop {}) => STOPPED.store(true, Ordering::Relaxed),
+            // The parser's own message could quote the secret.
+            parsed => drop(commands.send(parsed.map_err(|error| {
+                Kind::System.because(format!("a command is malformed at {}", error.column()))
+            }))),
+        }
+    }
+    exit(0);
+}
+
+struct Engine {
+    gate: Option<Gate>,
+    control: Option<Control>,
+}
+
+impl Engine {
+    fn obey(&mut self, command: Command) -> Result<Event> {
+        match command {
+            Command::Listen { secret, bind, ports } => {
+                let gate = Gate::open(Key::new(secret.as_bytes()), bind, &ports)?;
+                Ok(Event::Listening { port: self.gate.insert(gate).port() })
+            }
+            Command::AwaitPeer { timeout_ms } => {
+                self.control = None;
+                let control = self.await_peer(after_ms(timeout_ms))?;
+                Ok(self.link(control))
+            }
+            Command::Dial(request) => Ok(self.link(dial::dial(&request, is_stopped)?)),
+            Command::Tell { note, timeout_ms } => self.send(&Frame::Note(note), timeout_ms),
+            Command::Hear { timeout_ms } => self.hear(after_ms(timeout_ms)).map(Event::Heard),
+            Command::Trial(plan) => self.run_trial(&plan),
+            Command::Decline { trial, fault, timeout_ms } => {
+                self.send(&Frame::End { trial, fault: Some(fault) }, timeout_ms)
+            }
+            Command::Stop {} => Ok(Event::Done {}),
+        }
+    }
+
+    fn await_peer(&mut self, deadline: Instant) -> Result<Control> {
+        let gate = self.gate.as_mut().ok_or(Kind::System.because("not listening"))?;
+        while Instant::now() < deadline {
+            if is_stopped() {
+                return Err(Kind::Stopped.into());
+            }
+            wait::any(gate.watched(), deadline.min(Instant::now() + LONGEST_WAIT))?;
+            if let Some(Arrival::Control(control)) = gate.admit(None)?.pop() {
+                return Ok(*control);
+            }
+        }
+        Err(Kind::NoPeer.because(gate.port().to_string()))
+    }
+
+    fn link(&mut self, control: Control) -> Event {
+        let control = self.control.insert(control);
+        Event::Linked {
+            local: control.local.ip().to_string(),
+            peer: control.peer.ip().to_string(),
+            rtt_us: TcpInfo::read(&*control).ok().and_then(|info| info.get(field::RTT)),
+        }
+    }
+
+    fn send(&mut self, frame: &Frame, timeout_ms: u64) -> Result<Event> {
+        linked(&mut self.control)?.send(frame, after_ms(timeout_ms))?;
+        Ok(Event::Done {})
+    }
+
+    fn hear(&mut self, deadline: Instant) -> Result<Box<RawValue>> {
+        let control = linked(&mut self.control)?;
+        while Instant::now() < deadline {
+            if let Some(Frame::Note(note)) = control.receive(deadline)? {
+                // JSON may have line breaks between its tokens, and an event is one line.
+                return RawValue::from_string(note.get().replace(['\n', '\r'], " "))
+                    .map_err(|_| Kind::Protocol.because("a malformed note"));
+            }
+        }
+        Err(Kind::PeerSilent.into())
+    }
+
+    fn run_trial(&mut self, plan: &Plan) -> Result<Event> {
+        let peer = Peer::new(plan, linked(&mut self.control)?, self.gate.as_mut());
+        let report = trial::run(plan, peer);
+        // A port lost in this instant shows at the next wait; the samples matter more now.
+        if self.gate.as_mut().is_some_and(|gate| gate.listen_at_home().is_err()) {
+            self.gate = None;
+        }
+        Ok(Event::Report(Box::new(report)))
+    }
+}
+
+fn linked(control: &mut Option<Control>) -> Result<&mut Control> {
+    control.as_mut().ok_or(Kind::System.because("no peer"))
+}

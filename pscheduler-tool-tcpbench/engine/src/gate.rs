@@ -1,0 +1,215 @@
+//! The listening port. Strangers get bounded bytes, time and memory here, and block nobody.
+
+use std::collections::VecDeque;
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::PollFd;
+use socket2::Socket;
+
+use crate::auth::{self, purpose, Body, Greeting, Key, GREETING_BYTES, OLDEST_VERSION, VERSION};
+use crate::control::{Control, Side};
+use crate::fault::{Kind, Result};
+use crate::sockets;
+use crate::wait::{self, unless_blocked};
+
+/// Room for every stream of a trial and as many strangers. The oldest makes way.
+const MOST_VISITORS: usize = 512;
+const VISIT_LIMIT: Duration = Duration::from_secs(10);
+const BACKLOG: i32 = 1024;
+
+/// A connection that proved the secret.
+pub enum Arrival {
+    Control(Box<Control>),
+    Stream(TcpStream, Body),
+}
+
+struct Visitor {
+    socket: TcpStream,
+    greeting: Greeting,
+    filled: usize,
+    leaves_at: Instant,
+    /// Set once it has knocked with the secret and been welcomed.
+    session: Option<Box<Key>>,
+}
+
+enum Visit {
+    Waiting(Visitor),
+    Proved(Arrival),
+    Over,
+}
+
+pub struct Gate {
+    secret: Key,
+    /// Where to listen between trials.
+    home: SocketAddr,
+    listener: Option<TcpListener>,
+    visitors: VecDeque<Visitor>,
+}
+
+impl Gate {
+    /// Listens on the first free port, at `bind` or else on every address.
+    pub fn open(secret: Key, bind: Option<SocketAddr>, ports: &[u16]) -> Result<Self> {
+        let every_ipv6 = SocketAddr::from((Ipv6Addr::UNSPECIFIED, 0));
+        let mut home = bind.unwrap_or_else(|| match sockets::tcp_socket(every_ipv6) {
+            Ok(_) => every_ipv6,
+            Err(_) => (Ipv4Addr::UNSPECIFIED, 0).into(),
+        });
+        for &port in ports {
+            home.set_port(port);
+            match listen(dual_stack_socket(home)?, home) {
+                Ok(listener) => {
+                    home.set_port(listener.local_addr()?.port());
+                    let visitors = VecDeque::new();
+                    return Ok(Self { secret, home, listener: Some(listener), visitors });
+                }
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
+                Err(error) => return Err(Kind::CannotBind.in_call(home, &error)),
+            }
+        }
+        let tried: Vec<_> = ports.iter().map(u16::to_string).collect();
+        Err(Kind::PortsTaken.because(tried.join(", ")))
+    }
+
+    pub fn port(&self) -> u16 {
+        self.home.port()
+    }
+
+    /// Moves the port to a socket that has a trial's options. Streams inherit them before their
+    /// handshake, which is the only time that MSS and window scale can be set.
+    pub fn listen_for_trial(&mut self, socket: Socket, control: &Control) -> Result<()> {
+        let mut address = self.home;
+        if control.local.is_ipv4() && address.ip().is_unspecified() {
+            address.set_ip(Ipv4Addr::UNSPECIFIED.into());
+        }
+        self.move_to(socket, address)
+    }
+
+    /// Drops the trial's listener, whose options would otherwise outlive it.
+    pub fn listen_at_home(&mut self) -> Result<()> {
+        self.move_to(dual_stack_socket(self.home)?, self.home)
+    }
+
+    fn move_to(&mut self, socket: Socket, address: SocketAddr) -> Result<()> {
+        self.listener = None;
+        let listener = listen(socket, address);
+        self.listener = Some(listener.map_err(|e| Kind::CannotBind.in_call(address, &e))?);
+        Ok(())
+    }
+
+    pub fn watched(&self) -> Vec<PollFd<'_>> {
+        let visitors = self.visitors.iter().map(|visitor| visitor.socket.as_fd());
+        self.listener.iter().map(AsFd::as_fd).chain(visitors).map(wait::readable).collect()
+    }
+
+    /// Deals with whoever is there, without waiting. While a session is `current`, only its
+    /// streams get in.
+    pub fn admit(&mut self, current: Option<&Key>) -> Result<Vec<Arrival>> {
+        self.accept_all()?;
+        let mut arrivals = Vec::new();
+        for visitor in std::mem::take(&mut self.visitors) {
+            match self.attend(visitor, current) {
+                Ok(Visit::Waiting(visitor)) => self.visitors.push_back(visitor),
+                Ok(Visit::Proved(arrival)) => arrivals.push(arrival),
+                Ok(Visit::Over) | Err(_) => {}
+            }
+        }
+        Ok(arrivals)
+    }
+
+    fn accept_all(&mut self) -> Result<()> {
+        let Some(listener) = &self.listener else { return Ok(()) };
+        // No more than half the room at once, so that each gets a hearing before it makes way.
+        for _ in 0..MOST_VISITORS / 2 {
+            match unless_blocked(listener.accept()) {
+                Ok(None) => break,
+                Ok(Some((socket, _))) => {
+                    socket.set_nonblocking(true)?;
+                    if self.visitors.len() == MOST_VISITORS {
+                        self.visitors.pop_front();
+                    }
+                    self.visitors.push_back(Visitor {
+                        socket,
+                        greeting: Greeting([0; GREETING_BYTES]),
+                        filled: 0,
+                        leaves_at: Instant::now() + VISIT_LIMIT,
+                        session: None,
+                    });
+                }
+                Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                    self.visitors.pop_front().ok_or(error)?;
+                }
+                // The kernel passes on the errors of a connection that died in the backlog.
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn attend(&self, mut visitor: Visitor, current: Option<&Key>) -> io::Result<Visit> {
+        let space = &mut visitor.greeting.0[visitor.filled..];
+        match unless_blocked(visitor.socket.read(space))? {
+            Some(0) => return Ok(Visit::Over),
+            Some(length) => visitor.filled += length,
+            None => {}
+        }
+        let greeting = visitor.greeting;
+        if !Greeting::could_begin_with(&greeting.0[..visitor.filled]) {
+            return Ok(Visit::Over);
+        }
+        if visitor.filled < GREETING_BYTES {
+            let in_time = Instant::now() < visitor.leaves_at;
+            return Ok(if in_time { Visit::Waiting(visitor) } else { Visit::Over });
+        }
+        Ok(match (greeting.purpose(), visitor.session.take(), current) {
+            (purpose::KNOCK, None, _) => self.answer_knock(visitor, current.is_some())?,
+            (purpose::CONFIRM, Some(key), None) if greeting.is_signed_by(&key) => {
+                let control =
+                    Control::new(visitor.socket, *key, Side::Listener, greeting.version());
+                Visit::Proved(Arrival::Control(Box::new(control?)))
+            }
+            (purpose::STREAM, None, Some(key)) if greeting.is_signed_by(key) => {
+                Visit::Proved(Arrival::Stream(visitor.socket, greeting.body()))
+            }
+            _ => Visit::Over,
+        })
+    }
+
+    fn answer_knock(&self, mut visitor: Visitor, is_busy: bool) -> io::Result<Visit> {
+        let knock = visitor.greeting;
+        let refusal = if knock.version() < OLDEST_VERSION {
+            Some(purpose::TOO_OLD)
+        } else if !knock.is_signed_by(&self.secret) {
+            Some(purpose::WRONG_SECRET)
+        } else {
+            is_busy.then_some(purpose::BUSY)
+        };
+        if let Some(refusal) = refusal {
+            visitor.socket.write_all(&Greeting::unsigned(VERSION, refusal, &[0; 16]).0)?;
+            return Ok(Visit::Over);
+        }
+        let nonce = auth::nonce()?;
+        let session = self.secret.session(&knock.body(), &nonce);
+        let welcome = Greeting::unsigned(knock.version().min(VERSION), purpose::WELCOME, &nonce);
+        visitor.socket.write_all(&welcome.signed(&session).0)?;
+        Ok(Visit::Waiting(Visitor { filled: 0, session: Some(Box::new(session)), ..visitor }))
+    }
+}
+
+fn dual_stack_socket(address: SocketAddr) -> io::Result<Socket> {
+    let socket = sockets::tcp_socket(address)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    Ok(socket)
+}
+
+fn listen(socket: Socket, address: SocketAddr) -> io::Result<TcpListener> {
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
+}

@@ -1,0 +1,147 @@
+//! The other end during one trial: every wait also hears its frames and minds the port.
+
+use std::net::TcpStream;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::PollFd;
+use socket2::Socket;
+
+use crate::auth::Body;
+use crate::control::{Control, Frame};
+use crate::driver::is_stopped;
+use crate::fault::{Fault, Kind, Result};
+use crate::gate::{Arrival, Gate};
+use crate::plan::Plan;
+use crate::samples::Progress;
+use crate::wait::{self, after_ms};
+
+/// The longest that a request to stop goes unnoticed.
+pub const LONGEST_WAIT: Duration = Duration::from_millis(250);
+
+pub struct Peer<'a> {
+    pub control: &'a mut Control,
+    /// Only the listener has one.
+    gate: Option<&'a mut Gate>,
+    trial: u32,
+    setup_deadline: Instant,
+    pub deadline: Instant,
+
+    pub is_ready: bool,
+    pub may_go: bool,
+    pub arrived_streams: Vec<(TcpStream, Body)>,
+    pub progress: Progress,
+    pub last_heard: Instant,
+    pub has_ended: bool,
+    pub fault: Option<Fault>,
+}
+
+impl<'a> Peer<'a> {
+    pub fn new(plan: &Plan, control: &'a mut Control, gate: Option<&'a mut Gate>) -> Self {
+        let deadline = after_ms(plan.budget.total_ms);
+        Self {
+            control,
+            gate,
+            trial: plan.trial,
+            setup_deadline: after_ms(plan.budget.setup_ms).min(deadline),
+            deadline,
+            is_ready: false,
+            may_go: false,
+            arrived_streams: Vec::new(),
+            progress: Progress::default(),
+            last_heard: Instant::now(),
+            has_ended: false,
+            fault: None,
+        }
+    }
+
+    pub fn is_lead(&self) -> bool {
+        self.gate.is_none()
+    }
+
+    pub fn listen_for_streams(&mut self, socket: Socket) -> Result<()> {
+        self.gate.as_mut().map_or(Ok(()), |gate| gate.listen_for_trial(socket, self.control))
+    }
+
+    pub fn send(&mut self, frame: &Frame) -> Result<()> {
+        self.control.send(frame, self.deadline)
+    }
+
+    /// Waits a little, at most until `until`, and says which of `watched` are ready.
+    /// Fails if the peer has failed or this end was told to stop.
+    pub fn wait(&mut self, watched: Vec<PollFd>, until: Instant) -> Result<Vec<bool>> {
+        let count = watched.len();
+        // A frame that came with an earlier one is already out of the socket.
+        let until = if self.hear()? { Instant::now() } else { until };
+        let mut all: Vec<PollFd> = watched;
+        // After its End the peer may hang up, or send what belongs to the next trial.
+        if !self.has_ended {
+            all.push(wait::readable(self.control.as_fd()));
+        }
+        all.extend(self.gate.iter().flat_map(|gate| gate.watched()));
+        let mut ready = wait::any(all, until.min(Instant::now() + LONGEST_WAIT))?;
+        ready.truncate(count);
+
+        if let Some(gate) = &mut self.gate {
+            for arrival in gate.admit(Some(self.control.session_key()))? {
+                if let Arrival::Stream(socket, body) = arrival {
+                    self.arrived_streams.push((socket, body));
+                }
+            }
+        }
+        self.hear()?;
+        match &self.fault {
+            Some(_) => Err(Kind::PeerFailed.into()),
+            None if is_stopped() => Err(Kind::Stopped.into()),
+            None => Ok(ready),
+        }
+    }
+
+    /// As `wait`, but fails with `lateness` once the time for setting up is spent.
+    pub fn wait_in_setup(&mut self, lateness: Kind, watched: Vec<PollFd>) -> Result<Vec<bool>> {
+        if Instant::now() >= self.setup_deadline {
+            return Err(lateness.because(format!("{}: timed out", self.control.peer)));
+        }
+        self.wait(watched, self.setup_deadline)
+    }
+
+    pub fn wait_until(&mut self, lateness: Kind, is_so: impl Fn(&Self) -> bool) -> Result<()> {
+        while !is_so(self) {
+            self.wait_in_setup(lateness, Vec::new())?;
+        }
+        Ok(())
+    }
+
+    /// Says that this end is done, and gives the peer `patience` to say the same.
+    pub fn part(&mut self, fault: Option<Fault>, patience: Duration) {
+        let deadline = self.deadline.min(Instant::now() + patience);
+        // A peer that is gone may still have left its reason behind, so listen either way.
+        let _ = self.control.send(&Frame::End { trial: self.trial, fault }, deadline);
+        while self.hear().is_ok() && !self.has_ended && Instant::now() < deadline {
+            let _ = wait::any(vec![wait::readable(self.control.as_fd())], deadline);
+        }
+    }
+
+    /// Takes in the frames that are here, and says whether there were any.
+    fn hear(&mut self) -> Result<bool> {
+        let (start, mut heard) = (Instant::now(), false);
+        // Bounded, so that a peer that never stops talking cannot hold this end past a deadline.
+        while !self.has_ended && start.elapsed() < LONGEST_WAIT {
+            let Some(frame) = self.control.receive(start)? else { break };
+            heard = true;
+            self.last_heard = start;
+            match frame {
+                Frame::Ready { trial } if trial == self.trial => self.is_ready = true,
+                Frame::Go { trial } if trial == self.trial => self.may_go = true,
+                Frame::End { trial, fault } if trial == self.trial => {
+                    self.has_ended = true;
+                    self.fault = fault;
+                }
+                Frame::Progress(progress) => self.progress = progress,
+                // Left over from a trial that this end gave up on.
+                _ => {}
+            }
+        }
+        Ok(heard)
+    }
+}

@@ -1,0 +1,117 @@
+//! The reading program of one stream.
+
+use std::io;
+use std::time::Duration;
+
+use rustix::event::epoll::EventFlags;
+use socket2::Socket;
+
+use crate::payload::Sink;
+use crate::plan::Plan;
+use crate::samples::{Column, Progress, Reading, Tally, RECEIVER_COLUMNS};
+use crate::throttle::Throttle;
+use crate::wait::unless_blocked;
+use crate::worker::{Program, Step};
+
+/// Holding back a confirmation wastes at most one such part of the application window.
+const CONFIRMATIONS_PER_WINDOW: u64 = 64;
+
+pub struct Receiver {
+    throttle: Throttle,
+    tally: Tally,
+    confirmer: Option<Confirmer>,
+}
+
+struct Confirmer {
+    every_bytes: u64,
+    confirmed_bytes: u64,
+    unsent: Vec<u8>,
+}
+
+impl Confirmer {
+    fn confirm(&mut self, socket: &Socket, read_bytes: u64) -> io::Result<()> {
+        loop {
+            if self.unsent.is_empty() {
+                if read_bytes - self.confirmed_bytes < self.every_bytes {
+                    return Ok(());
+                }
+                self.confirmed_bytes = read_bytes;
+                self.unsent.extend(read_bytes.to_be_bytes());
+            }
+            match unless_blocked(socket.send(&self.unsent))? {
+                Some(sent) => drop(self.unsent.drain(..sent)),
+                None => return Ok(()),
+            }
+        }
+    }
+}
+
+impl Receiver {
+    fn read(&mut self, socket: &Socket, sink: &mut Sink, now: Duration) -> io::Result<Step> {
+        let bytes = match self.throttle.allowance(now) {
+            Ok(bytes) => bytes,
+            Err(until) => return Ok(Step::Rest(until)),
+        };
+        match unless_blocked(sink.receive(socket, bytes))? {
+            None => Ok(Step::Blocked),
+            Some(0) => Err(io::Error::other("closed by the other end")),
+            Some(read) => {
+                self.throttle.spend(read);
+                self.tally.bytes += read as u64;
+                self.tally.calls += 1;
+                // A short read emptied the socket, which saves the call that would say so.
+                Ok(if read < bytes { Step::Blocked } else { Step::Again })
+            }
+        }
+    }
+}
+
+impl Program for Receiver {
+    type Path = Sink;
+    const COLUMNS: &'static [Column] = RECEIVER_COLUMNS;
+    // Data that arrived while this thread was off its core belongs to this sample. Left for the
+    // next, it would make that one faster than the wire.
+    const STEPS_BEFORE_SAMPLE: usize = 64;
+
+    fn new(plan: &Plan, preamble_bytes: u64) -> Self {
+        let confirmer = plan.application_window_bytes.map(|window_bytes| Confirmer {
+            every_bytes: (window_bytes / CONFIRMATIONS_PER_WINDOW).max(1),
+            confirmed_bytes: 0,
+            unsent: Vec::new(),
+        });
+        let tally = Tally { preamble_bytes, ..Tally::default() };
+        Self { throttle: Throttle::new(plan.rate_bps, plan.call_bytes), tally, confirmer }
+    }
+
+    fn open_path(plan: &Plan) -> io::Result<Sink> {
+        let throttle = Throttle::new(plan.rate_bps, plan.call_bytes);
+        Ok(Sink::new(plan.zero_copy, throttle.largest_call_bytes()))
+    }
+
+    fn path_name(sink: &Sink) -> &'static str {
+        sink.path()
+    }
+
+    fn interest(&self) -> EventFlags {
+        match self.confirmer {
+            Some(_) => EventFlags::IN | EventFlags::OUT,
+            None => EventFlags::IN,
+        }
+    }
+
+    fn step(&mut self, socket: &Socket, sink: &mut Sink, now: Duration) -> io::Result<Step> {
+        let step = self.read(socket, sink, now)?;
+        if let Some(confirmer) = &mut self.confirmer {
+            confirmer.confirm(socket, self.tally.bytes)?;
+        }
+        Ok(step)
+    }
+
+    fn tally(&self) -> Tally {
+        self.tally
+    }
+
+    fn progress(reading: &Reading) -> Progress {
+        Progress::of_receiver(reading)
+    }
+}

@@ -1,0 +1,77 @@
+//! Opening a trial's data streams. Each proves the session key before anything else crosses it.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use socket2::Socket;
+
+use crate::auth::{purpose, stream_body, Greeting};
+use crate::control::Frame;
+use crate::fault::{Kind, Result};
+use crate::peer::Peer;
+use crate::plan::{Plan, Role};
+use crate::{sockets, wait};
+
+/// The lead's part. Returns once data may be sent, or may be about to arrive.
+pub fn connect(plan: &Plan, peer: &mut Peer) -> Result<Vec<Socket>> {
+    let (mut local, remote) = (peer.control.local, peer.control.peer);
+    local.set_port(0);
+    let streams = (0..plan.streams)
+        .map(|_| sockets::configured(&plan.socket, remote))
+        .collect::<Result<Vec<_>>>()?;
+    peer.wait_until(Kind::StreamsFailed, |peer| peer.is_ready)?;
+
+    let failed = |error: io::Error| Kind::StreamsFailed.in_call(remote, &error);
+    for socket in &streams {
+        socket.bind(&local.into()).map_err(failed)?;
+        match socket.connect(&sockets::labelled(remote, plan.socket.flow_label).into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => {
+                return Err(failed(error))
+            }
+            _ => {}
+        }
+    }
+    let mut connecting: Vec<usize> = (0..plan.streams).collect();
+    while !connecting.is_empty() {
+        let watched = connecting.iter().map(|&n| wait::writable(streams[n].as_fd()));
+        let mut are_open = peer.wait_in_setup(Kind::StreamsFailed, watched.collect())?.into_iter();
+        let (open, waiting) = connecting.iter().partition(|_| are_open.next() == Some(true));
+        connecting = waiting;
+        for number in open {
+            let body = stream_body(plan.trial, number);
+            let greeting = Greeting::unsigned(peer.control.version, purpose::STREAM, &body);
+            // A failed connect shows as this call's error.
+            streams[number].send(&greeting.signed(peer.control.session_key()).0).map_err(failed)?;
+        }
+    }
+    if plan.role == Role::Sender {
+        peer.wait_until(Kind::StreamsFailed, |peer| peer.may_go)?;
+    }
+    Ok(streams)
+}
+
+/// The listener's part.
+pub fn accept(plan: &Plan, peer: &mut Peer) -> Result<Vec<Socket>> {
+    let listener = sockets::configured(&plan.socket, peer.control.peer)?;
+    if let Some(label) = plan.socket.flow_label {
+        sockets::label_listener(&listener, label);
+    }
+    peer.listen_for_streams(listener)?;
+    peer.send(&Frame::Ready { trial: plan.trial })?;
+
+    let mut streams: Vec<Option<Socket>> = (0..plan.streams).map(|_| None).collect();
+    while streams.iter().any(Option::is_none) {
+        peer.wait_in_setup(Kind::StreamsFailed, Vec::new())?;
+        for (socket, body) in peer.arrived_streams.drain(..) {
+            if let Some(number) = (0..plan.streams).find(|&n| stream_body(plan.trial, n) == body) {
+                streams[number].get_or_insert(socket.into());
+            }
+        }
+    }
+    let streams: Vec<Socket> = streams.into_iter().flatten().collect();
+    if plan.socket.flow_label.is_some() {
+        streams.iter().try_for_each(sockets::adopt_listeners_label)?;
+    }
+    peer.send(&Frame::Go { trial: plan.trial })?;
+    Ok(streams)
+}
