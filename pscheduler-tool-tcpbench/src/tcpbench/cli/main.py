@@ -13,6 +13,7 @@ from importlib import import_module
 from tcptune import __version__
 from tcptune.errors import UserError, did_you_mean, quoted
 
+EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
 EXIT_INTERRUPTED = 128 + signal.SIGINT
 EXIT_BROKEN_PIPE = 128 + signal.SIGPIPE

@@ -1,0 +1,75 @@
+"""Between command-line words and specs, in both directions."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+from tcptune import Json
+from tcptune.arguments import Parser, typed
+from tcptune.errors import UserError
+from tcptune.kinds import Switch
+from tcptune.options import GROUPS, OPTIONS, REFUSED, SPEC_SCHEMA_VERSION
+from tcptune.spec import refusal
+
+_EXAMPLES = """\
+examples:
+  pscheduler task tcptune --dest b.example.net
+  pscheduler task tcptune --source a.example.net --dest b.example.net --reverse --link-rate 100G
+  pscheduler task --archive '{"archiver":"telemetry","data":{}}' tcptune --dest b.example.net \\
+      --congestion reno --window-size 4Mi --mss 1400 --fq-rate 2G --parallel 4 --duration PT10S
+"""
+
+
+class _Refuse(argparse.Action):
+    def __call__(self, *_: Any, **__: Any) -> None:
+        raise refusal(self.dest)
+
+
+def add_spec_flags(parser: Parser) -> None:
+    """Give `parser` a flag for every field of the spec."""
+    for title, options in GROUPS.items():
+        group = parser.add_argument_group(title)
+        for name, kind, text, flags, off_flag in options:
+            shared: Json = {"dest": name, "default": None}
+            if isinstance(kind, Switch):
+                group.add_argument(f"--{name}", *flags, action="store_true", help=text, **shared)
+                group.add_argument(off_flag, action="store_false", help=argparse.SUPPRESS, **shared)
+            else:
+                parse = typed(kind.parse)
+                group.add_argument(
+                    f"--{name}", *flags, type=parse, metavar=kind.metavar, help=text, **shared
+                )
+    for name in REFUSED:
+        flags = ("--udp", "-u") if name == "udp" else (f"--{name}",)
+        parser.add_argument(*flags, dest=name, nargs="?", action=_Refuse, help=argparse.SUPPRESS)
+
+
+def spec_from(arguments: argparse.Namespace) -> Json:
+    """The spec that the flags of `add_spec_flags` describe. It is not yet checked."""
+    given = {name: value for name in OPTIONS if (value := getattr(arguments, name)) is not None}
+    return {"schema": SPEC_SCHEMA_VERSION, **given}
+
+
+def cli_to_spec(words: Sequence[str]) -> Json:
+    """Raises UserError with the help text for --help, which is how pScheduler shows it."""
+    description = "Measure TCP throughput, and name the limit that held it."
+    parser = Parser("pscheduler task tcptune", description, _EXAMPLES, add_help=False)
+    add_spec_flags(parser)
+    if "--help" in words or "-h" in words:
+        raise UserError(parser.format_help())
+    return spec_from(parser.parse(words))
+
+
+def spec_to_cli(spec: Json) -> list[str]:
+    """The words that `cli_to_spec` turns back into this valid spec."""
+    words = []
+    for name, option in OPTIONS.items():
+        if name not in spec:
+            continue
+        if isinstance(option.kind, Switch):
+            words.append(f"--{name}" if spec[name] else option.off_flag)
+        else:
+            words += [f"--{name}", option.kind.spell(spec[name])]
+    return words

@@ -1,0 +1,113 @@
+"""A valid spec as a typed trial, with its defaults filled in."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple, cast
+
+from tcptune import Json
+from tcptune.spec import checked_values
+from tcptune.timeline import Timeline, plan_timeline
+
+End = Literal["source", "dest"]
+#: In pScheduler's order of participants. The source leads, whichever way the data flows.
+ENDS: tuple[End, End] = ("source", "dest")
+
+_DEFAULT_DURATION_MS = 10_000
+
+
+class Trial(NamedTuple):
+    """One set of streams with one set of options. None leaves a choice to the host."""
+
+    spec: Json
+    source: str | None
+    dest: str | None
+    source_bind: str | None
+    dest_bind: str | None
+    ip_version: int | None
+    reverse: bool
+    loopback: bool
+    timeline: Timeline
+    link_rtt_s: float | None
+    window_bytes: int | None
+    send_buffer_bytes: int | None
+    receive_buffer_bytes: int | None
+    application_window_bytes: int | None
+    congestion: str | None
+    mss_bytes: int | None
+    streams: int
+    no_delay: bool | None
+    tos: int | None
+    flow_label: int | None
+    pacing_bps: int | None
+    write_bps: int | None
+    read_bps: int | None
+    link_bps: int | None
+    call_bytes: int | None
+    zero_copy: bool | None
+    warnings: tuple[str, ...]
+
+    @property
+    def sender(self) -> End:
+        return "dest" if self.reverse else "source"
+
+    @property
+    def receiver(self) -> End:
+        return "source" if self.reverse else "dest"
+
+    def host(self, end: End) -> str:
+        """How to name an end's host in a sentence."""
+        if end == "source":
+            return self.source or "the source host"
+        return self.dest or "the destination host"
+
+    def asked_send_buffer_bytes(self, end: End) -> int | None:
+        return (self.send_buffer_bytes if end == self.sender else None) or self.window_bytes
+
+    def asked_receive_buffer_bytes(self, end: End) -> int | None:
+        return (self.receive_buffer_bytes if end == self.receiver else None) or self.window_bytes
+
+
+def other_end(end: End) -> End:
+    return "dest" if end == "source" else "source"
+
+
+def plan_trial(spec: object) -> Trial:
+    """Raises UserError, with the cause and the cure, if the spec is not valid."""
+    value = checked_values(spec).get
+    streams = value("parallel", 1)
+    timeline, warnings = plan_timeline(
+        streams,
+        omit_ms=value("omit", 0),
+        duration_ms=value("duration", _DEFAULT_DURATION_MS),
+        interval_ms=value("interval"),
+        sample_ms=value("sample-interval"),
+    )
+    return Trial(
+        spec=cast(Json, spec),
+        source=value("source"),
+        dest=value("dest"),
+        source_bind=value("source-bind") or value("local-address"),
+        dest_bind=value("dest-bind"),
+        ip_version=value("ip-version"),
+        reverse=value("reverse", False),
+        loopback=value("loopback", False),
+        timeline=timeline,
+        link_rtt_s=value("link-rtt"),
+        window_bytes=value("window-size"),
+        send_buffer_bytes=value("send-buffer"),
+        receive_buffer_bytes=value("receive-buffer"),
+        application_window_bytes=value("application-window"),
+        congestion=value("congestion"),
+        mss_bytes=value("mss"),
+        streams=streams,
+        no_delay=value("no-delay"),
+        tos=value("ip-tos"),
+        flow_label=value("flow-label"),
+        pacing_bps=value("fq-rate"),
+        write_bps=value("bandwidth"),
+        read_bps=value("read-rate"),
+        link_bps=value("link-rate"),
+        call_bytes=value("buffer-length"),
+        zero_copy=value("zero-copy"),
+        warnings=tuple(warnings),
+    )

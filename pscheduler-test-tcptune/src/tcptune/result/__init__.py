@@ -1,0 +1,1 @@
+"""From the two ends' measurements to one result. docs/result.md describes its fields."""

@@ -1,0 +1,125 @@
+"""What one end hands to the merge, checked: it may come from a stranger's host, or not at all."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from tcptune import Json
+from tcptune.plan import End, Trial
+
+#: The version of a participant's result, which the two hosts exchange.
+END_SCHEMA_VERSION = 1
+
+#: One stream's samples at one end: equally long columns, named as the engine names them.
+#: Counters are running totals, and the first row is the state before any payload.
+Table = dict[str, list[Any]]
+
+_LONGEST_TEXT = 1000
+_LATEST_START_US = 10**17
+_REQUIRED_COLUMNS = {"time_us", "bytes", "calls", "cpu_us"}
+_REQUIRED_SENDER_COLUMNS = {"bytes_acked", "retransmits", "mss_bytes", "cwnd_segments", "rtt_us"}
+#: The columns in which the kernel may have no value for some samples.
+_GAPPY_COLUMNS = {"ssthresh_segments", "min_rtt_us", "pacing_bytes_per_s", "cpu_wait_us"}
+
+
+class Measurement(NamedTuple):
+    start_unix_us: int
+    ip_version: int
+    #: What the kernel said of the first stream once it was connected.
+    applied: Json
+    path: str
+    call_bytes: int
+    threads: int
+    heard_peer_end: bool
+    tables: list[Table]
+
+
+class EndResult(NamedTuple):
+    error: str | None = None
+    #: Whether the error may be only the echo of one at the other end.
+    is_echo: bool = False
+    ran_out_of_time: bool = False
+    measurement: Measurement | None = None
+    facts: Json | None = None
+
+
+def read_end(trial: Trial, end: End, document: object) -> EndResult:
+    """Never raises: whatever is missing or malformed becomes that end's error."""
+    host = trial.host(end)
+    if not isinstance(document, dict):
+        error = f"No result came from {host}; look for the cause in its pScheduler log."
+        return EndResult(error, is_echo=True)
+    if "measurement" not in document and not document.get("succeeded"):
+        error = printable(document.get("error") or "it failed without giving a reason.")
+        is_ours = document.get("schema") == END_SCHEMA_VERSION
+        return EndResult(error if is_ours else f"On {host}: {error}", bool(document.get("echo")))
+    try:
+        if document["schema"] != END_SCHEMA_VERSION:
+            raise ValueError
+        facts = document.get("facts")
+        return EndResult(
+            error=None if document["succeeded"] else printable(document["error"]),
+            is_echo=bool(document.get("echo")),
+            ran_out_of_time=bool(document.get("out-of-time")),
+            measurement=_measurement(trial, end, document["measurement"]),
+            facts=_finite(facts) if isinstance(facts, dict) else None,
+        )
+    except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
+        return EndResult(
+            f"The result from {host} cannot be read; install the same tcpbench on both hosts."
+        )
+
+
+def printable(text: object) -> str:
+    """Another host's words, on one line and without terminal escapes or NULs."""
+    words = " ".join(str(text)[:_LONGEST_TEXT].split())
+    return "".join(letter if letter.isprintable() else "?" for letter in words)
+
+
+def _measurement(trial: Trial, end: End, raw: Json) -> Measurement:
+    tables = raw["streams"]
+    if len(tables) != trial.streams or not 0 < raw["start_unix_us"] < _LATEST_START_US:
+        raise ValueError
+    required = _REQUIRED_COLUMNS | (_REQUIRED_SENDER_COLUMNS if end == trial.sender else set())
+    for table in tables:
+        _check_table(table, required)
+    applied = {
+        name: printable(value) if name == "congestion" else value
+        for name, value in raw["applied"].items()
+        if name == "congestion" or isinstance(value, int)
+    }
+    return Measurement(
+        start_unix_us=int(raw["start_unix_us"]),
+        ip_version=6 if raw["ip_version"] == 6 else 4,
+        applied=applied,
+        path=printable(raw["path"]),
+        call_bytes=int(raw["call_bytes"]),
+        threads=max(1, int(raw["threads"])),
+        heard_peer_end=bool(raw["peer_ended"]),
+        tables=tables,
+    )
+
+
+def _check_table(table: Table, required: set[str]) -> None:
+    times_us = table["time_us"]
+    if not required <= table.keys() or times_us[:1] != [0] or times_us != sorted(times_us):
+        raise ValueError
+    for name, column in table.items():
+        is_gappy = name in _GAPPY_COLUMNS or name.startswith("bbr_")
+        numbers = [cell for cell in column if cell is not None] if is_gappy else column
+        # A sum is the quickest check that every cell is an integer of a sane size.
+        total = sum(numbers)
+        if len(column) != len(times_us) or not isinstance(total, int) or total.bit_length() > 96:
+            raise ValueError
+
+
+def _finite(value: Any) -> Any:
+    """`value` without what PostgreSQL refuses to store."""
+    if isinstance(value, dict):
+        return {printable(key): _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return printable(value) if isinstance(value, str) else value

@@ -1,0 +1,86 @@
+"""Checking a spec: each field by its kind, then the rules between fields."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from tcptune import Json
+from tcptune.errors import UserError, did_you_mean, quoted
+from tcptune.options import OPTIONS, REFUSED, SPEC_SCHEMA_VERSION
+
+_ADDRESS_FIELDS = ("source", "dest", "source-bind", "dest-bind", "local-address")
+
+
+def checked_values(spec: object) -> dict[str, Any]:
+    """The spec's fields in the form that a plan uses. Raises UserError if it is not valid."""
+    if not isinstance(spec, dict):
+        raise UserError('A spec is a JSON object; write it like {"dest": "host.example.net"}.')
+    version = spec.get("schema", SPEC_SCHEMA_VERSION)
+    if version != SPEC_SCHEMA_VERSION or isinstance(version, bool):
+        raise UserError(
+            f"This host knows tcptune's schema {SPEC_SCHEMA_VERSION}, not {quoted(version)}; "
+            "drop the field schema, or upgrade the plugins."
+        )
+    values = {name: _checked(name, value) for name, value in spec.items() if name != "schema"}
+    _check_ends(values)
+    version = _implied_ip_version(values)
+    return {**values, "ip-version": version} if version else values
+
+
+def participants(spec: Json) -> Json:
+    """The answer of the `participants` method, for a valid spec."""
+    hosts = [spec.get("source-node", spec.get("source"))]
+    if not spec.get("loopback"):
+        hosts.append(spec.get("dest-node", spec["dest"]))
+    if hosts[0] is None:
+        return {"participants": hosts, "null-reason": "No source specified"}
+    return {"participants": hosts}
+
+
+def refusal(name: str) -> UserError:
+    return UserError(f"{name} is not supported; {REFUSED[name]}.")
+
+
+def _checked(name: str, value: object) -> Any:
+    if name in REFUSED:
+        raise refusal(name)
+    if name not in OPTIONS:
+        guess = did_you_mean(name, OPTIONS)
+        cure = f"did you mean {guess}?" if guess else "remove it (--help lists the fields)."
+        raise UserError(f"{quoted(name)} is not a field of tcptune; {cure}")
+    try:
+        return OPTIONS[name].kind.check(value)
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from None
+
+
+def _check_ends(values: dict[str, Any]) -> None:
+    if "dest" not in values and not values.get("loopback"):
+        raise UserError("There is no destination; give --dest HOST, or --loopback for one host.")
+    if len({values[name] for name in ("source-bind", "local-address") if name in values}) > 1:
+        raise UserError("source-bind and local-address name one setting but differ; keep one.")
+
+
+def _implied_ip_version(values: dict[str, Any]) -> int | None:
+    needs = {
+        f"{name} {values[name]}": version
+        for name in _ADDRESS_FIELDS
+        if name in values and (version := _literal_version(values[name]))
+    }
+    if "flow-label" in values:
+        needs["flow-label"] = 6
+    if "ip-version" in values:
+        needs[f"ip-version {values['ip-version']}"] = values["ip-version"]
+    by_version = {version: reason for reason, version in needs.items()}
+    if len(by_version) > 1:
+        raise UserError(
+            f"{by_version[4]} means IPv4 but {by_version[6]} means IPv6; change one of them."
+        )
+    return next(iter(by_version), None)
+
+
+def _literal_version(host: str) -> int | None:
+    if ":" in host:
+        return 6
+    return 4 if re.fullmatch(r"[0-9]+(\.[0-9]+){3}", host) else None

@@ -1,0 +1,98 @@
+"""`tcpbench serve`: the dest's end of tests, one at a time, with no pScheduler."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+
+from tcpbench import addresses, faults
+from tcpbench.cli.secret import VARIABLE, add_secret_flags, given_secret
+from tcpbench.engine import Engine, EngineFault
+from tcpbench.session import Listener, Terms
+from tcpbench.site import Site, load_site, parse_ports
+from tcptune.arguments import Parser, typed
+from tcptune.errors import UserError
+from tcptune.flags import spec_to_cli
+from tcptune.plan import Trial, plan_trial
+
+_IDLE_WAIT_S = 3600.0
+_EXAMPLES = f"""\
+example:
+  {VARIABLE}=... tcpbench serve                        (on b.example.net)
+  {VARIABLE}=... tcpbench run --dest b.example.net     (on the other host)
+"""
+
+
+def main(words: list[str]) -> int:
+    parser = Parser("tcpbench serve", "Wait for tests from `tcpbench run`.", _EXAMPLES)
+    parser.add_argument("-p", "--port", type=typed(parse_ports), help="default: 5201, 5001, 5101")
+    parser.add_argument("--bind", metavar="ADDRESS", help="listen on this address alone")
+    parser.add_argument("--once", action="store_true", help="exit after one test")
+    add_secret_flags(parser)
+    arguments = parser.parse(words)
+    site, secret = load_site(), given_secret(arguments)
+    if secret is None:
+        raise UserError(
+            f"serve needs a shared secret; set {VARIABLE} or give --secret-file on both hosts, "
+            "or let anyone test with --no-secret."
+        )
+    bind = None
+    if arguments.bind:
+        bind = addresses.own_addresses(arguments.bind, "--bind", None, "this host", math.inf)[0]
+
+    with Engine() as engine:
+        listener = Listener(engine, Terms(secret, shares_facts=site.audit))
+        try:
+            port = listener.listen(bind, arguments.port or site.ports)
+            print(f"Listening on port {port}.", flush=True)
+            while True:
+                _await_lead(listener)
+                # Whoever holds the secret is trusted; without one, the scheduler's caps apply.
+                succeeded = _serve_one(listener, None if secret else site)
+                if arguments.once:
+                    return 0 if succeeded else 1
+        except EngineFault as fault:
+            raise UserError(_describe(fault, "the other host")) from None
+
+
+def _await_lead(listener: Listener) -> None:
+    while True:
+        try:
+            return listener.await_lead(_IDLE_WAIT_S)
+        except EngineFault as fault:
+            if fault.kind != "no-peer":
+                raise
+
+
+def _serve_one(listener: Listener, caps: Site | None) -> bool:
+    peer = listener.peer_address
+
+    def agree(spec: object) -> Trial:
+        trial = plan_trial(spec)
+        if caps and (reasons := caps.objections(trial, "It")):
+            raise UserError(" ".join(reasons))
+        _say(peer, " ".join(spec_to_cli(trial.spec)))
+        return trial
+
+    try:
+        result = listener.run(agree)
+    except UserError as error:
+        _say(peer, f"refused: {error}")
+        return False
+    except EngineFault as fault:
+        _say(peer, _describe(fault, peer))
+        return False
+    _say(peer, result.get("error", "done"))
+    with contextlib.suppress(EngineFault):
+        listener.send_result(result)
+        listener.await_hang_up()
+    return bool(result["succeeded"])
+
+
+def _describe(fault: EngineFault, peer: str) -> str:
+    return faults.describe(fault.kind, fault.detail, "This host", peer, is_scheduled=False)
+
+
+def _say(peer: str, text: str) -> None:
+    print(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {peer}: {text}", flush=True)

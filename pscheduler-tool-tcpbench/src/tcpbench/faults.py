@@ -1,0 +1,60 @@
+"""The engine's faults as sentences that name the host, what was tried and what to do."""
+
+from __future__ import annotations
+
+from tcptune.result.ends import printable
+
+_SENTENCES = {
+    "ports-taken": "{host} cannot listen: port {detail} is in use; stop the program that holds it, "
+    "or choose other ports (--port, or ports in tcpbench.conf).",
+    "cannot-bind": "{host} cannot use the address {detail}; give one of its own addresses, and a "
+    "port above 1023.",
+    "unreachable": "{host} found no receiver on {peer} ({detail}); {listener_cure}, and that the "
+    "firewall passes TCP to that port.",
+    "wrong-secret": "The receiver on {peer} at {detail} has another secret; give both ends the "
+    "same one, or check that no other test holds the port.",
+    "busy": "The receiver on {peer} is running another test; try again when it ends.",
+    "version": "{host} and {peer} speak different protocols ({detail}); upgrade the older one.",
+    "no-peer": "{peer} never connected to port {detail} of {host}; check the firewall, and that "
+    "the two clocks agree.",
+    "peer-lost": "{host} lost the control connection to {peer} ({detail}); look for the cause on "
+    "{peer}, and test again.",
+    "peer-silent": "{host} stopped hearing from {peer}; check it and the path for an outage.",
+    "protocol": "{host} got {detail} from {peer}; check for a device that rewrites traffic, and "
+    "that both run a released tcpbench.",
+    "refused": "{host} refused the test: {detail}",
+    "congestion-missing": "{host} has no congestion control named {detail}; check the name, or "
+    "load it there with `modprobe tcp_{detail}` and add it to "
+    "net.ipv4.tcp_allowed_congestion_control.",
+    "congestion-forbidden": "{host} has {detail} loaded but does not allow it to ordinary users; "
+    "add it to the sysctl net.ipv4.tcp_allowed_congestion_control there, or choose an allowed one.",
+    "option-refused": "The kernel of {host} refused {detail}; change that option or remove it.",
+    "streams-failed": "The data streams between {host} and {peer} did not open ({detail}); check "
+    "that the firewall allows this many connections to the port.",
+    "stream-broken": "{host} lost a data connection to {peer} ({detail}); look for a firewall or a "
+    "failure on {peer} that reset it.",
+    "no-data": "The streams opened but no data from {peer} reached {host}; if large packets vanish "
+    "(an MTU black hole), a test with --mss 1200 will pass.",
+    "out-of-time": "The slot ended on {host} before the test did; check both hosts' clocks, and "
+    "that link-rtt is not too low.",
+    "stopped": "The test was interrupted on {host}.",
+    "engine-died": "The engine on {host} died ({detail}); look in its kernel log for a lack of "
+    "memory, and test again.",
+    "system": "{host} ran out of a resource ({detail}); use fewer streams, or raise the limit.",
+}
+
+#: What an end sees when the other one fails first.
+ECHOES = frozenset({"unreachable", "no-peer", "peer-lost", "peer-silent", "stream-broken"})
+
+
+def describe(kind: str, detail: str, host: str, peer: str, is_scheduled: bool) -> str:
+    """`host` is where the fault was seen. Kind and detail may come from the far end."""
+    listener_cure = (
+        "check that its clock is right"
+        if is_scheduled
+        else "check that `tcpbench serve` runs there"
+    )
+    sentence = _SENTENCES.get(kind, "{host} failed ({detail}); see its log.").format(
+        host=host, peer=peer, detail=printable(detail), listener_cure=listener_cure
+    )
+    return "The " + sentence[4:] if sentence.startswith("the ") else sentence

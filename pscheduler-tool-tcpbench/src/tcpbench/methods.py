@@ -1,0 +1,88 @@
+"""The tool's methods other than `run`. Most run as postgres, inside a database transaction."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tcptune import Json, __version__, stock
+from tcptune.errors import UserError, quoted
+from tcptune.plan import Trial, plan_trial
+
+PARTICIPANT_DATA_SCHEMA = 1
+
+
+def tcptune_spec(test: Any) -> Json:
+    """The spec of a `{type, spec}` object, in tcptune's terms."""
+    if not isinstance(test, dict) or not isinstance(test.get("spec"), dict):
+        raise UserError('The input names no test; send {"type": ..., "spec": {...}}.')
+    if test.get("type") == "throughput":
+        return stock.tcptune_spec(test["spec"])
+    if test.get("type") != "tcptune":
+        raise UserError(f"tcpbench runs tcptune and throughput, not {quoted(test.get('type'))}.")
+    return dict(test["spec"])
+
+
+def member(document: Any, key: str) -> Any:
+    if not isinstance(document, dict) or key not in document:
+        raise UserError(f"The input has no {key}; send this method what pScheduler sends it.")
+    return document[key]
+
+
+def can_run(test: Any) -> Json:
+    """The congestion control is not checked: this host is not told whether it will send."""
+    from tcpbench.programs import find_program
+    from tcpbench.site import load_site
+
+    try:
+        trial = plan_trial(tcptune_spec(test))
+        find_program("tcpbench-engine")
+        # The server puts the host's name before each reason.
+        reasons = load_site().objections(trial, "This host")
+    except UserError as error:
+        reasons = [str(error)]
+    return {"can-run": False, "reasons": reasons} if reasons else {"can-run": True}
+
+
+def duration(test: Any) -> Json:
+    from tcpbench.budget import slot_seconds
+
+    return {"duration": f"PT{slot_seconds(plan_trial(tcptune_spec(test)))}S"}
+
+
+def participant_data(document: Any) -> Json:
+    """Made up to a day ahead, so it offers ports and reserves none."""
+    import os
+
+    from tcpbench.site import load_site
+
+    data: Json = {"schema": PARTICIPANT_DATA_SCHEMA, "version": __version__}
+    if member(document, "participant") == 1:
+        # pScheduler's API hides keys that start with an underscore.
+        data.update(ports=list(load_site().ports), _secret=os.urandom(32).hex())
+    return data
+
+
+def merged_results(document: Any) -> Json:
+    from tcptune.result.conclude import conclude
+    from tcptune.result.merge import failure
+
+    test = member(document, "test")
+    is_stock = member(test, "type") == "throughput"
+    try:
+        trial = plan_trial(tcptune_spec(test))
+    except UserError as error:
+        return stock.stock_result(failure(str(error)), "") if is_stock else failure(str(error))
+    result = conclude(trial, _both_ends(trial, document.get("results")))
+    if not is_stock:
+        return result
+
+    from tcptune.report.text import format_diagnostics
+
+    return stock.stock_result(result, format_diagnostics(trial, result))
+
+
+def _both_ends(trial: Trial, results: Any) -> list[object]:
+    ends = results if isinstance(results, list) else []
+    if trial.loopback and ends and isinstance(ends[0], dict):
+        ends = ends[0].get("ends", [ends[0], ends[0]])
+    return [*ends, None, None][:2]

@@ -1,0 +1,134 @@
+"""The tool's `run` method: one end of a test, inside a pScheduler slot.
+
+The server starts it three seconds early on each host, and discards its output if it is late.
+"""
+
+from __future__ import annotations
+
+import time
+from datetime import datetime
+from typing import Any
+
+from tcpbench import addresses
+from tcpbench.engine import Engine, EngineFault
+from tcpbench.loopback import run_on_loopback
+from tcpbench.methods import member, tcptune_spec
+from tcpbench.session import Lead, Listener, Terms, failed_end
+from tcpbench.site import MOST_PORTS, Site, load_site
+from tcptune import Json
+from tcptune.errors import UserError
+from tcptune.log import Log
+from tcptune.plan import Trial, plan_trial
+from tcptune.result.ends import END_SCHEMA_VERSION
+from tcptune.units import parse_iso_seconds
+
+#: Kept back from the slot to close the sockets.
+_CLOSING_S = 0.1
+#: A peer that is this late is not coming.
+_LONGEST_MEETING_S = 15.0
+
+
+def run(document: Any) -> Json:
+    """A failure is an answer too: on a non-zero exit the server would replace it."""
+    log = Log("tool-tcpbench")
+    try:
+        result = _take_part(document, log)
+    except UserError as error:
+        result = failed_end(str(error))
+    log.debug(f"Finished: {result.get('error', 'succeeded')}")
+    return result
+
+
+def _take_part(document: Any, log: Log) -> Json:
+    spec = tcptune_spec(member(document, "test"))
+    trial, site = plan_trial(spec), load_site()
+    is_lead = member(document, "participant") == 0
+    host = trial.host("source" if is_lead else "dest")
+    if reasons := site.objections(trial, host):
+        raise UserError(" ".join(reasons))
+    start, deadline = _slot(member(document, "schedule"), host)
+    terms = Terms("", is_scheduled=True, shares_facts=site.audit, deadline=deadline)
+    # Past this, too little of the test would fit in the slot to be worth running.
+    last_meeting = min(
+        max(start, time.monotonic()) + _LONGEST_MEETING_S, deadline - trial.timeline.end_ms / 2000
+    )
+    log.debug(f"Taking part as {host} in {start - time.monotonic():.2f} s: {spec}")
+
+    with Engine() as engine:
+        if trial.loopback:
+            _sleep_until(start)
+            ends = run_on_loopback(engine, trial, terms)
+            succeeded = all(isinstance(end, dict) and end["succeeded"] for end in ends)
+            return {"schema": END_SCHEMA_VERSION, "succeeded": succeeded, "ends": ends}
+
+        secret, ports = _rendezvous(member(document, "participant-data"), trial)
+        session = (Lead if is_lead else Listener)(engine, terms._replace(secret=secret))
+        try:
+            if isinstance(session, Lead):
+                routes = session.find_routes(trial, ports)
+                log.debug(f"Routes to try: {routes}")
+                # Before the slot, the port may still belong to the previous test.
+                _sleep_until(start)
+                session.dial(trial, routes, last_meeting - time.monotonic())
+                log.debug(f"Connected to {session.peer_address}")
+                return session.run(trial)
+            port = session.listen(_dest_bind(trial, session.time_left_s()), _own_ports(ports, site))
+            log.debug(f"Listening on port {port}")
+            session.await_lead(last_meeting - time.monotonic())
+            return session.run(lambda proposed: _agree(proposed, trial))
+        except EngineFault as fault:
+            return session.failure(trial, fault)
+
+
+def _slot(schedule: Any, host: str) -> tuple[float, float]:
+    """Its start and our deadline, on the monotonic clock, which a step of the time leaves alone."""
+    try:
+        start = datetime.fromisoformat(schedule["start"].replace("Z", "+00:00")).timestamp()
+        length_s = parse_iso_seconds(schedule["duration"])
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise UserError(
+            "The schedule cannot be read; give an ISO 8601 start and duration."
+        ) from None
+    start += time.monotonic() - time.time()
+    deadline = start + length_s - _CLOSING_S
+    if deadline <= time.monotonic():
+        raise UserError(f"The slot was over when {host} began; check its clock and its load.")
+    return start, deadline
+
+
+def _rendezvous(participant_data: Any, trial: Trial) -> tuple[str, list[int]]:
+    """The secret and the candidate ports, as the dest's host gave them."""
+    try:
+        secret, ports = participant_data[1]["_secret"], participant_data[1]["ports"][:MOST_PORTS]
+        if secret and isinstance(secret, str) and ports and all(0 < p < 1 << 16 for p in ports):
+            return secret, [int(port) for port in ports]
+    except (LookupError, TypeError):
+        pass
+    raise UserError(
+        f"{trial.host('dest')} offered no port and secret; install the same tcpbench on both hosts."
+    )
+
+
+def _own_ports(offered: list[int], site: Site) -> list[int]:
+    """Participant data passes through the lead, so only the site's own list is trusted."""
+    ports = [port for port in offered if port in site.ports]
+    if not ports:
+        raise UserError("The receiver's ports changed after this run was scheduled; test again.")
+    return ports
+
+
+def _dest_bind(trial: Trial, limit_s: float) -> addresses.Address | None:
+    if trial.dest_bind is None:
+        return None
+    host = trial.host("dest")
+    return addresses.own_addresses(trial.dest_bind, "dest-bind", trial.ip_version, host, limit_s)[0]
+
+
+def _agree(proposed: object, trial: Trial) -> Trial:
+    if proposed != trial.spec:
+        raise UserError("The test proposed is not the one that was scheduled; submit it again.")
+    return trial
+
+
+def _sleep_until(moment: float) -> None:
+    time.sleep(max(0.0, moment - time.monotonic()))

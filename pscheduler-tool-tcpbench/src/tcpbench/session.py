@@ -1,0 +1,179 @@
+"""One host's part in a test. The plugin and the command line are both fronts on this.
+
+The source leads: it dials, proposes a spec, and runs its end. The dest listens, checks the
+proposal, and runs the other. Each ends with a participant result for the merge.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tcpbench import addresses, faults
+from tcpbench.budget import milliseconds, setup_seconds, trial_budget
+from tcpbench.engine import Engine, EngineFault, OnProgress
+from tcpbench.host.facts import read_facts
+from tcpbench.orders import engine_orders
+from tcptune import Json
+from tcptune.errors import UserError
+from tcptune.plan import End, Trial, other_end
+from tcptune.result.ends import END_SCHEMA_VERSION
+
+#: How long one address and port has to answer before the next is tried beside it.
+_HEAD_START_S = 0.25
+#: For a whole result to cross a slow path.
+_RESULT_TRANSFER_S = 120.0
+
+
+class Terms(NamedTuple):
+    """How this host takes part."""
+
+    secret: str
+    #: Whether pScheduler runs both ends, and so collects both results itself.
+    is_scheduled: bool = False
+    shares_facts: bool = True
+    #: On the monotonic clock.
+    deadline: float = math.inf
+
+
+def failed_end(error: str, is_echo: bool = False) -> Json:
+    return {"schema": END_SCHEMA_VERSION, "succeeded": False, "error": error, "echo": is_echo}
+
+
+class Session:
+    """Methods that reach the peer raise EngineFault or UserError; `failure` words either."""
+
+    def __init__(self, engine: Engine, end: End, terms: Terms) -> None:
+        self._engine = engine
+        self._end = end
+        self._terms = terms
+        self._link: Json = {}
+        self._trials_run = 0
+
+    @property
+    def peer_address(self) -> str:
+        return str(self._link["peer"])
+
+    def time_left_s(self) -> float:
+        return self._terms.deadline - time.monotonic()
+
+    def failure(self, trial: Trial, error: EngineFault | UserError, at_peer: bool = False) -> Json:
+        if isinstance(error, UserError):
+            return failed_end(str(error))
+        end = other_end(self._end) if at_peer else self._end
+        hosts = trial.host(end), trial.host(other_end(end))
+        sentence = faults.describe(error.kind, error.detail, *hosts, self._terms.is_scheduled)
+        return {
+            **failed_end(sentence, is_echo=error.kind in faults.ECHOES),
+            "out-of-time": error.kind == "out-of-time",
+        }
+
+    def _tell(self, note: Json, limit_s: float) -> None:
+        limit_ms = milliseconds(min(limit_s, self.time_left_s()))
+        self._engine.ask("tell", note=note, timeout_ms=limit_ms)
+
+    def _hear(self, limit_s: float) -> Json:
+        note = self._engine.ask("hear", timeout_ms=milliseconds(min(limit_s, self.time_left_s())))
+        if not isinstance(note, dict):
+            raise EngineFault("protocol", "a message of an unknown form")
+        return note
+
+    def _rtt_s(self) -> float:
+        return float(self._link["rtt_us"] or 0) / 1e6
+
+    def _measure(self, trial: Trial, on_progress: OnProgress | None) -> Json:
+        """Run this end of a trial, and return its participant result."""
+        rtt_s = max(self._rtt_s(), trial.link_rtt_s or 0)
+        report = self._engine.ask(
+            "trial",
+            on_progress,
+            trial=self._trials_run,
+            budget=trial_budget(trial, rtt_s, self.time_left_s()),
+            **engine_orders(trial, self._end),
+        )
+        self._trials_run += 1
+        result = self._outcome(trial, report.pop("fault"), report.pop("peer_fault"))
+        if report["streams"] and all(report["streams"]):
+            report["ip_version"] = addresses.Address(self.peer_address).version
+            result["measurement"] = report
+            if self._terms.shares_facts:
+                result["facts"] = read_facts(self.peer_address, self._link["local"])
+        return result
+
+    def _outcome(self, trial: Trial, own: Json | None, peers: Json | None) -> Json:
+        if own is None:
+            return {"schema": END_SCHEMA_VERSION, "succeeded": True}
+        if peers and (own["kind"] == "peer-failed" or own["kind"] in faults.ECHOES):
+            return self.failure(trial, EngineFault(**peers), at_peer=True)
+        return self.failure(trial, EngineFault(**own))
+
+
+class Lead(Session):
+    def __init__(self, engine: Engine, terms: Terms) -> None:
+        super().__init__(engine, "source", terms)
+
+    def find_routes(self, trial: Trial, ports: Sequence[int]) -> list[Json]:
+        assert trial.dest
+        limit_s = self.time_left_s()
+        dest = addresses.resolve(trial.dest, trial.ip_version, trial.host("source"), limit_s)
+        return addresses.routes(trial, dest, ports, self.time_left_s())
+
+    def dial(self, trial: Trial, routes: list[Json], limit_s: float) -> None:
+        self._link = self._engine.ask(
+            "dial",
+            secret=self._terms.secret,
+            routes=routes,
+            head_start_ms=milliseconds(_HEAD_START_S + 2 * (trial.link_rtt_s or 0)),
+            timeout_ms=milliseconds(limit_s),
+            keep_trying=self._terms.is_scheduled,
+        )
+
+    def run(self, trial: Trial, on_progress: OnProgress | None = None) -> Json:
+        self._tell({"spec": trial.spec}, setup_seconds(self._rtt_s()))
+        return self._measure(trial, on_progress)
+
+    def fetch_peer_result(self, own_result: Json) -> Json:
+        """The dest's result for the last trial, where no pScheduler collects it."""
+        peer_is_there = own_result.get("measurement", {}).get("peer_ended")
+        limit_s = _RESULT_TRANSFER_S if peer_is_there else 0.5 + 2 * self._rtt_s()
+        result: Json = self._hear(limit_s).get("result", {})
+        return result
+
+
+class Listener(Session):
+    def __init__(self, engine: Engine, terms: Terms) -> None:
+        super().__init__(engine, "dest", terms)
+
+    def listen(self, bind: addresses.Address | None, ports: Sequence[int]) -> int:
+        """Returns the port that was free."""
+        answer = self._engine.ask(
+            "listen", secret=self._terms.secret, bind=bind and bind.with_port(0), ports=ports
+        )
+        return int(answer["port"])
+
+    def await_lead(self, limit_s: float) -> None:
+        self._link = self._engine.ask("await-peer", timeout_ms=milliseconds(limit_s))
+        self._trials_run = 0
+
+    def run(self, agree: Callable[[object], Trial]) -> Json:
+        """Run the trial that the lead proposes. `agree` plans its spec, or raises UserError."""
+        limit_s = setup_seconds(self._rtt_s())
+        try:
+            trial = agree(self._hear(limit_s).get("spec"))
+        except UserError as error:
+            fault = {"kind": "refused", "detail": str(error)}
+            self._engine.ask(
+                "decline", trial=self._trials_run, fault=fault, timeout_ms=milliseconds(limit_s)
+            )
+            self._trials_run += 1
+            raise
+        return self._measure(trial, None)
+
+    def send_result(self, result: Json) -> None:
+        self._tell({"result": result}, _RESULT_TRANSFER_S)
+
+    def await_hang_up(self) -> None:
+        """Closing first could reset the connection while the result is still on its way."""
+        self._hear(_RESULT_TRANSFER_S)
