@@ -1,4 +1,4 @@
-"""The fault that is worth another try. Any other UserError is final."""
+"""The faults that delivery tells apart. Any other UserError is final, and stops it at once."""
 
 from __future__ import annotations
 
@@ -11,3 +11,7 @@ class PassingFault(UserError):
     def __init__(self, message: str, retry_after_s: float = 0.0) -> None:
         super().__init__(message)
         self.retry_after_s = retry_after_s
+
+
+class Rejection(UserError):
+    """The store will never take some of a batch. It may still take the batches after it."""

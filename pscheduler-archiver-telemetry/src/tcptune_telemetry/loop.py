@@ -20,6 +20,7 @@ from tcptune_telemetry.archive import Outcome, archive_record
 from tcptune_telemetry.data import parse_data
 from tcptune_telemetry.record import RESULT_COPIES
 from tcptune_telemetry.retry import wait_s
+from tcptune_telemetry.settings import exposure_warning
 from tcptune_telemetry.untrusted import as_number, as_text
 
 LARGEST_REQUEST_BYTES = 512 << 20
@@ -29,6 +30,8 @@ _CHUNK_BYTES = 1 << 20
 
 def main() -> None:
     log = Log("archiver-telemetry")
+    if warning := exposure_warning():
+        log.warning(warning)
     while True:
         try:
             reply = _next_reply(log)

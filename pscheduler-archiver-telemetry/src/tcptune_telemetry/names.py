@@ -128,7 +128,7 @@ RESERVED = frozenset(
         *ADVICE_LABELS,
         *RUN_FIELDS,
         *(metric.name for metric in (*INTERVAL_METRICS, *SERVER_METRICS)),
-        *("trial", "stream", "value"),
+        *("trial", "stream", "value", "kind"),
         *("time", "db", "pscheduler", "test", "result", "meta", "reference"),
     ]
 )

@@ -10,7 +10,7 @@ from typing import Any
 
 from tcptune import Json
 from tcptune.errors import UserError, quoted
-from tcptune_telemetry.names import RUN_FIELDS
+from tcptune_telemetry.names import PATH_LABELS, RUN_FIELDS
 from tcptune_telemetry.untrusted import as_list, as_number, as_object, as_text, as_time_ms
 
 TEST_TYPES = ("tcptune", "throughput")
@@ -36,6 +36,14 @@ class Run:
     @property
     def result(self) -> Json:
         return as_object(self.record, "result")
+
+    @property
+    def own_labels(self) -> dict[str, str]:
+        """Those that the task or the site added."""
+        return {name: text for name, text in self.labels.items() if name not in PATH_LABELS}
+
+    def labels_of(self, stream: str) -> dict[str, str]:
+        return {**self.labels, "trial": str(self.trial), "stream": stream}
 
 
 def read_run(record: object, own_labels: dict[str, str], with_requester: bool = True) -> Run:

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-import operator
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress
+from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 from tcptune import Json
 from tcptune.errors import UserError
-from tcptune_telemetry.names import ALL_STREAMS, INTERVAL_METRICS, Metric
+from tcptune_telemetry.names import (
+    ALL_STREAMS,
+    INTERVAL,
+    INTERVAL_METRICS,
+    SAMPLE,
+    SERVER_METRICS,
+    Metric,
+)
 from tcptune_telemetry.run import LONGEST_RUN_S, Run
 from tcptune_telemetry.untrusted import Column, as_column, as_list, as_number, as_object
 
@@ -24,6 +30,8 @@ class Series(NamedTuple):
     times_ms: list[int]
     #: As long as `times_ms`, with None where a value is unknown. No column is all None.
     columns: dict[Metric, Column]
+    #: True if no value is unknown, which lets an encoder take its fast path.
+    is_complete: bool
 
 
 def check_size(run: Run) -> None:
@@ -54,6 +62,12 @@ def intervals(run: Run) -> list[Series]:
         stream["rwnd"] = _latest_values(sampled, "rwnd", stream["time"])
     series = list(_read_streams(streams, run.start_ms, INTERVAL_METRICS))
     return [*series, _combined(series, INTERVAL_METRICS)] if series else []
+
+
+def server_series(run: Run) -> Iterator[tuple[str, Series]]:
+    """What a server gets, each with its kind of record."""
+    yield from zip(repeat(SAMPLE), samples(run, SERVER_METRICS))
+    yield from zip(repeat(INTERVAL), intervals(run))
 
 
 def _sample_streams(run: Run) -> list[Json]:
@@ -127,14 +141,16 @@ def _read_streams(
             times_s = as_list(stream.get("time"))
             times_ms, usable = _rising_times_ms(times_s, start_ms)
         columns = {}
+        is_complete = True
         for metric in metrics:
             values = as_list(stream.get(metric.column))
             if len(values) == len(times_s):
                 kept = values if usable is None else list(compress(values, usable))
                 if column := as_column(kept, metric.kind):
                     columns[metric] = column
+                    is_complete &= column is kept or None not in column
         if columns:
-            yield Series(str(index), times_ms, columns)
+            yield Series(str(index), times_ms, columns, is_complete)
 
 
 def _rising_times_ms(times_s: list[Any], start_ms: int) -> tuple[list[int], list[bool] | None]:
@@ -166,12 +182,13 @@ def _combined(series: list[Series], metrics: Sequence[Metric]) -> Series:
             column = parts[0] if len(parts) == 1 else list(map(metric.combine, zip(*parts)))
         except TypeError:
             column = [None if None in row else metric.combine(row) for row in zip(*parts)]
-        if operator.countOf(column, None) < len(column):
+        if column.count(None) < len(column):
             columns[metric] = column
-    return Series(ALL_STREAMS, times_ms if columns else [], columns)
+    is_complete = all(stream.is_complete for stream in series)
+    return Series(ALL_STREAMS, times_ms if columns else [], columns, is_complete)
 
 
 def _only_at(series: Series, times_ms: set[int]) -> Series:
     kept = [time_ms in times_ms for time_ms in series.times_ms]
     columns = {metric: list(compress(column, kept)) for metric, column in series.columns.items()}
-    return Series(series.stream, list(compress(series.times_ms, kept)), dict(columns))
+    return series._replace(times_ms=list(compress(series.times_ms, kept)), columns=dict(columns))

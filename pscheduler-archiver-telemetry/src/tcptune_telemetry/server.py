@@ -46,6 +46,12 @@ class Server:
     labels: dict[str, str] = field(default_factory=dict)
 
     @property
+    def target(self) -> str:
+        """The URL's path and query."""
+        parts = urlsplit(self.url)
+        return (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+
+    @property
     def where(self) -> str:
         """Fit to publish."""
         if self.name:
@@ -71,17 +77,12 @@ def check_url(url: object, key: str, store: str) -> str:
 def _is_http(url: str) -> bool:
     try:
         parts = urlsplit(url)
-        host = (parts.hostname or "").encode("idna")
-        # An "@" further on is the end of a password with a "/" in it, which would pass for a host.
-        is_cut_short = "@" in parts.path
-        return (
-            parts.scheme in ("http", "https")
-            and bool(host)
-            and parts.port != 0
-            and (not is_cut_short)
-        )
+        has_address = bool((parts.hostname or "").encode("idna")) and parts.port != 0
     except ValueError:
         return False
+    # After a password with a bare /, ? or # in it, the user's name would pass for the host's.
+    is_cut_short = "@" in (parts.path or parts.query) + parts.fragment
+    return parts.scheme in ("http", "https") and has_address and not is_cut_short
 
 
 def check_headers(headers: object, url: str) -> dict[str, str]:

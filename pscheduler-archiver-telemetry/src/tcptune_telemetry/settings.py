@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
+import stat
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tcptune.errors import UserError, quoted
+from tcptune.errors import UserError, did_you_mean, quoted
 from tcptune.ini import parse_switch, read_ini, settings_path
 from tcptune.units import parse_seconds
-from tcptune_telemetry.data import DESTINATION_NAME, check_keys
+from tcptune_telemetry.data import DESTINATION_NAME
 from tcptune_telemetry.server import (
     Server,
     basic_authorization,
@@ -30,6 +32,7 @@ _LONGEST_TIMEOUT_S = 100
 _GENERAL_KEYS = ("named-destinations-only", "publish-requester", "retention", "timeout")
 _DESTINATION_KEYS = ("store", "url", "username", "password", "verify-ssl", "ca-file")
 _PREFIXES = ("header-", "label-")
+_DAYS_OR_HOURS = re.compile(r".*[0-9 ](d|days?|h|hours?)", re.I)
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,14 @@ def load_settings(scheduled: bool = False) -> Settings:
     return settings
 
 
+def exposure_warning() -> str | None:
+    """A sentence for the log if every user can read the settings."""
+    path = settings_path("TELEMETRY_CONFIG", SETTINGS_FILE)
+    if path is None or not os.path.isfile(path) or not path.stat().st_mode & stat.S_IROTH:
+        return None
+    return f"Every user can read {path}, and any credential in it; run chmod o-r on it."
+
+
 def _with_section(
     settings: Settings, title: str, section: dict[str, str], folder: Path
 ) -> Settings:
@@ -80,7 +91,7 @@ def _with_section(
 
 
 def _with_general(settings: Settings, section: dict[str, str]) -> Settings:
-    check_keys(section, _GENERAL_KEYS, "this section")
+    _check_keys(section, _GENERAL_KEYS)
     timeout_s = parse_seconds(section["timeout"]) if "timeout" in section else settings.timeout_s
     if not 0 < timeout_s <= _LONGEST_TIMEOUT_S:
         raise UserError(f"timeout must be above 0 and at most {_LONGEST_TIMEOUT_S}s.")
@@ -98,14 +109,14 @@ def _retention_s(text: str) -> float | None:
     if text.strip().lower() == "forever":
         return None
     # A guess here would delete data: "30" could be seconds or days, "6m" minutes or months.
-    if text.strip()[-1:].lower() not in ("d", "y", "s", "h", "r") or parse_seconds(text) < 3600:
+    if not _DAYS_OR_HOURS.fullmatch(text.strip()) or parse_seconds(text) < 3600:
         raise UserError("retention must be an hour or more, with its unit, like 90d; or forever.")
     return parse_seconds(text)
 
 
 def _destination(name: str, section: dict[str, str], folder: Path) -> Server:
     fixed = {key: value for key, value in section.items() if not key.startswith(_PREFIXES)}
-    check_keys(fixed, (*_DESTINATION_KEYS, "header-NAME", "label-NAME"), "a destination")
+    _check_keys(fixed, (*_DESTINATION_KEYS, "header-NAME", "label-NAME"))
     store = check_store(fixed.get("store", ""))
     url = check_url(fixed.get("url"), "url", store)
     headers = check_headers(_with_prefix(section, "header-"), url)
@@ -123,6 +134,15 @@ def _destination(name: str, section: dict[str, str], folder: Path) -> Server:
         name=name,
         labels=check_labels(labels),
     )
+
+
+def _check_keys(section: dict[str, str], known: tuple[str, ...]) -> None:
+    """The error is public, and an unknown key may be a pasted token, so it is not repeated."""
+    for key in section:
+        if key not in known:
+            guess = did_you_mean(key, known)
+            cure = f"did you mean {guess}?" if guess else f"it takes {', '.join(known)}."
+            raise UserError(f"A name is not a key of this section; {cure}")
 
 
 def _with_prefix(section: dict[str, str], prefix: str) -> dict[str, str]:

@@ -48,7 +48,7 @@ def as_number(value: object, kind: type = float) -> float | None:
 
 
 def as_column(values: list[Any], kind: type) -> Column | None:
-    """`as_number` of each value, or None if none is a number."""
+    """`as_number` of each value, or None if none is a number. A clean list is not copied."""
     # A clean column, the usual case, is checked without a Python-level loop.
     is_clean = (
         set(map(type, values)) == {kind}

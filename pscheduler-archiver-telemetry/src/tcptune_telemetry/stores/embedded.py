@@ -89,7 +89,10 @@ def list_runs(
     **labels: str | None,
 ) -> list[Json]:
     """Rows of `runs`, oldest first. Other keywords are labels to match, in any letter case."""
-    conditions: dict[str, object] = {"start_ms >= ?": since_ms, "instr(run_id, ?) = 1": id_prefix}
+    conditions: dict[str, object] = {
+        "start_ms >= ?": since_ms,
+        "instr(lower(run_id), lower(?)) = 1": id_prefix,
+    }
     for label in (*PATH_LABELS, *RUN_LABELS):
         conditions[f"{label} = ? COLLATE NOCASE"] = labels.pop(label, None)
     if labels:
@@ -175,18 +178,17 @@ def _drop_runs_stored_before(database: sqlite3.Connection, cutoff_ms: int) -> No
 def _insert_figures(
     database: sqlite3.Connection, key: int | None, run: Run, tables: dict[str, list[series.Series]]
 ) -> None:
-    own_labels = {name: text for name, text in run.labels.items() if name not in PATH_LABELS}
     row = {
         "run": key,
         "trial": run.trial,
         **{name: run.labels.get(name) for name in PATH_LABELS},
         **run.run_labels,
         **run.fields,
-        "labels": json.dumps(own_labels),
+        "labels": json.dumps(run.own_labels),
     }
     database.execute(_insert_statement("runs", list(row)), list(row.values()))
     for table, streams in tables.items():
-        for stream, times_ms, columns in streams:
+        for stream, times_ms, columns, _ in streams:
             names = ["run", "trial", "stream", "time_ms", *(metric.name for metric in columns)]
             rows = zip(repeat(key), repeat(run.trial), repeat(stream), times_ms, *columns.values())
             database.executemany(_insert_statement(table, names), rows)

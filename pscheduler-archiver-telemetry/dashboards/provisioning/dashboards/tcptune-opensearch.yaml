@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: tcptune-opensearch
+    folder: tcptune
+    type: file
+    options:
+      path: /usr/share/pscheduler-archiver-telemetry/dashboards/opensearch

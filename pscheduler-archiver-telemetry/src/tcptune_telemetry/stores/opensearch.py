@@ -1,0 +1,135 @@
+"""OpenSearch's `_bulk`, into data streams whose names perfSONAR's roles and retention cover.
+
+A document's id comes from the run, so one that is sent again is answered with 409 and not stored.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from functools import partial
+from urllib.parse import urlsplit
+
+from tcptune import Json
+from tcptune.errors import UserError
+from tcptune_telemetry import names
+from tcptune_telemetry.batches import Sender, in_batches
+from tcptune_telemetry.connection import Connection, Request
+from tcptune_telemetry.reply import Reply, is_passing
+from tcptune_telemetry.run import Run
+from tcptune_telemetry.series import server_series
+from tcptune_telemetry.text_rows import format_rows, literal, post_lines
+from tcptune_telemetry.untrusted import as_list, as_number, as_object
+
+TEMPLATE_NAME = "pscheduler_tcptune_telemetry"
+#: Raise it when a field is added. An older release leaves a newer template alone.
+_TEMPLATE_VERSION = 1
+_KINDS = (names.RUN, names.INTERVAL, names.SAMPLE)
+_FIELD_TYPES = {int: "long", float: "double", str: "keyword"}
+_REPLY_FILTER = "filter_path=error.reason,items.*.status,items.*.error.reason"
+_STORED = (200, 201, 409)
+
+
+def data_stream(kind: str) -> str:
+    return f"pscheduler_{kind}s"
+
+
+def write(run: Run, connection: Connection) -> None:
+    base = urlsplit(connection.server.url).path.rstrip("/").removesuffix("/_bulk")
+    _install_template(connection, f"{base}/_index_template/{TEMPLATE_NAME}")
+    request = partial(post_lines, f"{base}/_bulk?{_REPLY_FILTER}", "application/x-ndjson")
+    Sender(connection, request, _judge).send(in_batches(actions(run)))
+
+
+def actions(run: Run) -> Iterator[str]:
+    """Each is an action's line and its document's. The run's own comes last."""
+    for kind, series in server_series(run):
+        before_time, after_time = _action(run, kind, series.stream)
+        template = partial(_template, _common_fields(run, kind, series.stream))
+        for document in format_rows(series, template):
+            time_ms = document[document.rindex(":") + 1 : -len("}\n")]
+            yield f"{before_time}{time_ms}{after_time}{document}"
+    summary = {**_common_fields(run, names.RUN, names.ALL_STREAMS), **run.run_labels, **run.fields}
+    action = "".join(_action(run, names.RUN, names.ALL_STREAMS))
+    yield action + json.dumps({**summary, "@timestamp": run.start_ms}) + "\n"
+
+
+def index_template() -> Json:
+    labels = ("kind", "trial", "stream", *names.PATH_LABELS, *names.RUN_LABELS)
+    metrics = (*names.INTERVAL_METRICS, *names.SERVER_METRICS)
+    kinds = {
+        **dict.fromkeys(labels, str),
+        **names.RUN_FIELDS,
+        **{metric.name: metric.kind for metric in metrics},
+    }
+    properties = {name: {"type": _FIELD_TYPES[kind]} for name, kind in kinds.items()}
+    own_labels = {"match_mapping_type": "string", "mapping": {"type": "keyword"}}
+    return {
+        "index_patterns": [data_stream(kind) for kind in _KINDS],
+        "version": _TEMPLATE_VERSION,
+        # Above perfSONAR's template for pscheduler_*, which has none.
+        "priority": 100,
+        "data_stream": {},
+        "template": {
+            "settings": {"number_of_shards": 1, "auto_expand_replicas": "0-1"},
+            "mappings": {
+                "date_detection": False,
+                "dynamic_templates": [{"labels": own_labels}],
+                "properties": {"@timestamp": {"type": "date"}, **properties},
+            },
+        },
+    }
+
+
+def _install_template(connection: Connection, target: str) -> None:
+    """An account that may only write is refused here, and relies on an administrator's template."""
+    reply = connection.ask(Request("GET", target, {}))
+    if reply.status == 403:
+        return
+    if reply.status != 404:
+        _check(reply)
+    for entry in as_list(reply.document().get("index_templates")):
+        if (as_number(as_object(entry, "index_template").get("version")) or 0) >= _TEMPLATE_VERSION:
+            return
+    body = json.dumps(index_template()).encode
+    _check(connection.ask(Request("PUT", target, {"content-type": "application/json"}, body)))
+
+
+def _action(run: Run, kind: str, stream: str) -> tuple[str, str]:
+    """The action's line, in two parts around the time in its id. Run ids need no escaping."""
+    start = f'{{"create":{{"_index":"{data_stream(kind)}","_id":"{run.id}/{run.trial}/{stream}/'
+    return start, '"}}\n'
+
+
+def _common_fields(run: Run, kind: str, stream: str) -> Json:
+    return {"kind": kind, "run_id": run.id, **run.labels_of(stream)}
+
+
+def _template(common: Json, metrics: Iterable[names.Metric]) -> str:
+    opening = json.dumps(common, separators=(",", ":")).removesuffix("}")
+    fields = "".join(f',"{metric.name}":%r' for metric in metrics)
+    return f'{literal(opening)}{fields},"@timestamp":%d}}\n'
+
+
+def _check(reply: Reply) -> None:
+    reply.check(as_object(reply.document(), "error").get("reason"))
+
+
+def _judge(reply: Reply, batch: list[str]) -> None:
+    """`_bulk` answers 200 whatever became of the documents, so each one's status is read."""
+    if reply.status != 200:
+        _check(reply)
+    items = [as_object(item, "create") for item in as_list(reply.document().get("items"))]
+    if len(items) != len(batch) or not all(type(item.get("status")) is int for item in items):
+        raise UserError(
+            f"The store ({reply.server.where}) did not answer as OpenSearch does; check that the "
+            "URL is OpenSearch's base URL."
+        )
+    failed = [item for item in items if item["status"] not in _STORED]
+    if failed:
+        # While any item may yet be stored, the run is worth sending again.
+        worst = next((item for item in failed if is_passing(item["status"])), failed[0])
+        reason = (
+            f"{len(failed)} of {len(items)} documents: {as_object(worst, 'error').get('reason')}"
+        )
+        reply._replace(status=max(worst["status"], 400)).check(reason)

@@ -1,0 +1,140 @@
+"""Remote write 1.0, for Prometheus and the stores that take its protocol."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from itertools import compress
+
+from tcptune.errors import UserError
+from tcptune_telemetry import names
+from tcptune_telemetry.advice import advice_points
+from tcptune_telemetry.batches import Sender
+from tcptune_telemetry.connection import Connection, Request
+from tcptune_telemetry.faults import PassingFault, Rejection
+from tcptune_telemetry.remote_write import (
+    encode_label,
+    encode_labels,
+    encode_series,
+    fill_frame,
+    sample_frame,
+    stale_marker,
+)
+from tcptune_telemetry.reply import Reply
+from tcptune_telemetry.run import Run
+from tcptune_telemetry.series import Series, server_series
+
+_HEADERS = {
+    "content-type": "application/x-protobuf",
+    "content-encoding": "snappy",
+    "x-prometheus-remote-write-version": "0.1.0",
+}
+_BATCH_BYTES = 512 << 10
+#: A long series goes in pieces, so that a batch can be split after a 413.
+_SAMPLES_PER_PIECE = 1000
+#: A sample from the future makes Prometheus refuse everyone's current ones.
+_GREATEST_LEAD_MS = 600_000
+
+_WINDOW_CURE = (
+    "set storage.tsdb.out_of_order_time_window in prometheus.yml to more than the run's age "
+    "(2d covers every retry), and send it again."
+)
+#: Phrases of final refusals. Older releases of Prometheus send some of them with status 500.
+_REFUSALS = {
+    b"out of bounds": f"the samples are too old; {_WINDOW_CURE}",
+    b"too old sample": f"the samples are too old; {_WINDOW_CURE}",
+    b"out of order sample": f"it has these samples already, or newer ones; {_WINDOW_CURE}",
+    b"duplicate sample": "it has other values for the same labels and time; add a label that "
+    "tells the two runs apart.",
+    b"remote write receiver needs to be enabled": "its receiver is off; start it with "
+    "--web.enable-remote-write-receiver.",
+}
+
+
+def write(run: Run, connection: Connection) -> None:
+    all_series = list(server_series(run))
+    _check_not_in_future(run, [series for _, series in all_series])
+    request = partial(_request, connection.server.target)
+    Sender(connection, request, _judge).send(batches(run, all_series))
+
+
+def _check_not_in_future(run: Run, all_series: list[Series]) -> None:
+    latest_ms = max([run.start_ms, *(ms for series in all_series for ms in series.times_ms[-1:])])
+    lead_ms = latest_ms - time.time() * 1000
+    if lead_ms > _GREATEST_LEAD_MS:
+        raise PassingFault(
+            f"The run ends {lead_ms / 60_000:.0f} minutes in the future, and storing it would make "
+            "Prometheus refuse current data; check the clocks of both hosts."
+        )
+
+
+def batches(run: Run, all_series: list[tuple[str, Series]]) -> Iterator[list[bytes]]:
+    """The run's own record goes last and apart: Prometheus refuses a batch as a whole."""
+    batch: list[bytes] = []
+    size = 0
+    for kind, series in all_series:
+        for piece in _pieces(kind, series, run.labels_of(series.stream)):
+            batch.append(piece)
+            size += len(piece)
+            if size >= _BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
+    if batch:
+        yield batch
+    yield list(_run_points(run))
+
+
+def _pieces(kind: str, series: Series, labels: dict[str, str]) -> Iterator[bytes]:
+    # Capitals sort before __name__, and lower case after it.
+    before = encode_labels({name: text for name, text in labels.items() if name < "_"})
+    after = encode_labels({name: text for name, text in labels.items() if name > "_"})
+    for metric, values in series.columns.items():
+        encoded_labels = before + encode_label("__name__", f"{kind}_{metric.name}") + after
+        times_ms = series.times_ms
+        if not series.is_complete:
+            known = [value is not None for value in values]
+            times_ms, values = list(compress(times_ms, known)), list(compress(values, known))
+        for start in range(0, len(times_ms), _SAMPLES_PER_PIECE):
+            end = start + _SAMPLES_PER_PIECE
+            samples = fill_frame(_frame(tuple(times_ms[start:end])), values[start:end])
+            if end >= len(times_ms):
+                # Without it, a graph would hold the last value for five minutes.
+                samples += stale_marker(times_ms[-1] + 1)
+            yield encode_series(encoded_labels, samples)
+
+
+#: Every column of every stream has the same times.
+_frame = lru_cache(maxsize=256)(sample_frame)
+
+
+def _run_points(run: Run) -> Iterator[bytes]:
+    labels = run.labels_of(names.ALL_STREAMS)
+    points = [
+        ({**own, "__name__": f"{names.ADVICE}_value"}, value) for own, value in advice_points(run)
+    ]
+    for field, value in run.fields.items():
+        if not isinstance(value, str):
+            points.append(({**run.run_labels, "__name__": f"{names.RUN}_{field}"}, value))
+    frame = sample_frame([run.start_ms])
+    for own, value in points:
+        yield encode_series(encode_labels({**labels, **own}), fill_frame(frame, [value]))
+
+
+def _request(target: str, batch: list[bytes]) -> Request:
+    try:
+        import snappy  # type: ignore[import-untyped]
+    except ImportError:
+        raise PassingFault(
+            "Store prometheus needs the snappy module; install python3-snappy where it archives."
+        ) from None
+    return Request("POST", target, _HEADERS, partial(snappy.compress, b"".join(batch)))
+
+
+def _judge(reply: Reply, _: list[bytes]) -> None:
+    if reply.status >= 400:
+        for phrase, explanation in _REFUSALS.items():
+            if phrase in reply.body[:4096]:
+                fault = UserError if reply.status == 404 else Rejection
+                raise fault(f"The store ({reply.server.where}) refused the run: {explanation}")
+    reply.check()

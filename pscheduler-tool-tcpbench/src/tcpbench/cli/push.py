@@ -1,0 +1,133 @@
+"""`tcpbench push`: send runs from the embedded store to another store."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+from tcptune import Json
+from tcptune.arguments import Parser, typed
+from tcptune.errors import UserError, quoted
+from tcptune.units import parse_seconds
+from tcptune_telemetry.archive import ArchiveSpec, Outcome, deliver, parse_archive_option
+from tcptune_telemetry.settings import STORE_FILE, SYSTEM_STATE_DIR, store_path
+from tcptune_telemetry.stores import embedded
+from tcptune_telemetry.untrusted import as_time_ms, iso_time
+
+_EXAMPLE = """\
+example:
+  tcpbench push --since 2d --archive '{"archiver": "telemetry",
+      "data": {"store": "influx", "_url": "http://HOST:8086/write?db=NAME"}}'"""
+
+
+def main(words: list[str]) -> int:
+    options = _parser().parse(words)
+    path = _store_file(options.store_dir)
+    stored = embedded.list_runs(
+        path,
+        since_ms=options.since,
+        id_prefix=options.run,
+        source=options.source,
+        dest=options.dest,
+    )
+    selections = [
+        (spec, [row for row in stored if row["trial"] == 0 and spec.wants(row["succeeded"])])
+        for spec in options.archive
+    ]
+    if not any(rows for _, rows in selections):
+        print(f"No run in {path} matches; nothing was sent.")
+        return 0
+    complete = [_push(path, spec, rows) for spec, rows in selections]
+    return 0 if all(complete) else 1
+
+
+def _parser() -> Parser:
+    parser = Parser("tcpbench push", "Send stored runs to a store, oldest first.", _EXAMPLE)
+    parser.add_argument(
+        "--archive",
+        type=typed(partial(parse_archive_option, default_runs="all")),
+        action="append",
+        required=True,
+        metavar="JSON|@FILE",
+        help='where to, as in pScheduler; "runs" defaults to all',
+    )
+    parser.add_argument(
+        "--since", type=typed(_parse_since_ms), metavar="WHEN", help="an age (2d) or a UTC date"
+    )
+    parser.add_argument("--source", type=str.strip, metavar="HOST", help="only runs from it")
+    parser.add_argument("--dest", type=str.strip, metavar="HOST", help="only runs to it")
+    parser.add_argument("--run", type=str.strip, metavar="ID", help="a run's id, or its start")
+    parser.add_argument(
+        "--store-dir",
+        type=Path,
+        metavar="DIR",
+        help=f"read another store than yours; pScheduler's is {SYSTEM_STATE_DIR}",
+    )
+    return parser
+
+
+def _parse_since_ms(text: str) -> int:
+    moment = text.strip().upper()
+    for missing in ("", ":00", "T00:00:00"):
+        if time_ms := as_time_ms(moment + missing):
+            return time_ms
+    try:
+        age_s = None if moment.isdecimal() else parse_seconds(text)
+    except UserError:
+        age_s = None
+    if age_s is None:
+        raise UserError(f"{quoted(text)} is not an age or a date; write it like 2d or 2025-06-30.")
+    return max(round((time.time() - age_s) * 1000), 0)
+
+
+def _store_file(folder: Path | None) -> Path:
+    path = (
+        store_path()
+        if folder is None
+        else folder
+        if os.path.isfile(folder)
+        else folder / STORE_FILE
+    )
+    if not os.path.exists(path):
+        raise UserError(
+            f"There is no store at {path}; run a test first, or name its folder with --store-dir "
+            f"(pScheduler's is {SYSTEM_STATE_DIR})."
+        )
+    return path
+
+
+def _push(path: Path, spec: ArchiveSpec, rows: list[Json]) -> bool:
+    """A run that the store refuses does not hold back the rest. A store that is down does."""
+    sent = 0
+    where = "the store"
+    errors: set[str | None] = set()
+    for row in rows:
+        outcome = _send(path, spec, row)
+        if outcome.succeeded:
+            sent += 1
+            where = outcome.where
+            continue
+        if outcome.error not in errors:
+            print(f"tcpbench: run {row['run_id']}: {outcome.error}", file=sys.stderr)
+        errors.add(outcome.error)
+        if outcome.retryable:
+            print(f"To go on from there, add --since {iso_time(row['start_ms'])}", file=sys.stderr)
+            break
+    print(f"Sent {sent} of {len(rows)} run{'s' * (len(rows) != 1)} to {where}.")
+    return not errors
+
+
+def _send(path: Path, spec: ArchiveSpec, row: Json) -> Outcome:
+    """The run keeps the labels that it was stored with, unless the spec gives them anew."""
+    labels = {**json.loads(row["labels"]), **spec.data.get("labels", {})}
+    labelled = ArchiveSpec({**spec.data, "labels": labels}, runs="all")
+    try:
+        outcome = deliver(embedded.read_record(path, row["run_id"]), labelled)
+    except UserError as error:
+        return Outcome(str(path), str(error))
+    assert outcome is not None
+    return outcome

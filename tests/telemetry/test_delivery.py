@@ -1,0 +1,256 @@
+"""Which faults are retried, the deadline, and what a stranger's data can and cannot do."""
+
+import base64
+import gzip
+import json
+import ssl
+import subprocess
+import time
+from email.utils import formatdate
+
+import pytest
+
+from support.stores import free_port
+from support.stores_faults import fake_server
+from support.stores_records import failed_record, tcptune_record
+from tcptune_telemetry.archive import ArchiveSpec, archive_record, deliver
+from tcptune_telemetry.server import SERVER_STORES
+
+every_store = pytest.mark.parametrize("kind", SERVER_STORES)
+RECORD = tcptune_record()
+
+
+def answering(status, body=b"", headers=()):
+    return fake_server(lambda exchange: exchange.answer(status, body, headers))
+
+
+def influx(server):
+    return {"store": "influx", "_url": f"{server.url}/write?db=test"}
+
+
+@every_store
+@pytest.mark.parametrize("status", [400, 401, 403, 404, 408, 413, 422, 429, 500, 502, 503])
+def test_only_passing_faults_are_retried(kind, status):
+    with answering(status) as server:
+        outcome = archive_record(RECORD, {"store": kind, "_url": server.url})
+    assert f"HTTP {status}" in outcome.error
+    assert outcome.retryable == (status in (408, 429, 500, 502, 503))
+    assert len(server.requests) < 12
+
+
+@every_store
+def test_a_store_that_is_down_is_retried_for_about_a_day(kind, archiver):
+    data = {"store": kind, "_url": f"http://127.0.0.1:{free_port()}/"}
+    replies = [archiver.archive(RECORD, data, attempts) for attempts in (0, 3, 7, 34, 35)]
+    assert [reply.get("retry") for reply in replies] == [
+        "PT20S",
+        "PT120S",
+        "PT600S",
+        "PT3600S",
+        None,
+    ]
+    assert all("Connection refused" in reply["error"] for reply in replies)
+
+
+def test_the_tasks_own_retry_policy(archiver):
+    policy = [{"attempts": 1, "wait": "PT2S"}, {"attempts": 1, "wait": "PT1M"}]
+    with answering(503) as server:
+        data = {**influx(server), "retry-policy": policy}
+        waits = [archiver.archive(RECORD, data, attempts).get("retry") for attempts in range(3)]
+        assert "retry" not in archiver.archive(RECORD, {**data, "retry-policy": []})
+    assert waits == ["PT2S", "PT60S", None]
+
+
+@pytest.mark.parametrize(
+    ("header", "least_s", "most_s"),
+    [
+        ("300", 300, 300),
+        ("1", 20, 20),
+        ("soon", 20, 20),
+        ("9" * 400, 21600, 21600),
+        (None, 500, 600),
+    ],
+)
+def test_retry_after_lengthens_the_wait(archiver, header, least_s, most_s):
+    header = header or formatdate(time.time() + 600, usegmt=True)
+    with answering(429, headers=[("retry-after", header)]) as server:
+        retry = archiver.archive(RECORD, influx(server))["retry"]
+    assert least_s <= int(retry[2:-1]) <= most_s
+
+
+def never_answer(exchange):
+    exchange.server.stopping.wait()
+
+
+def trickle(exchange):
+    exchange.wfile.write(b"HTTP/1.1 200 OK\r\nx-slow: ")
+    while not exchange.server.stopping.wait(0.05):
+        exchange.wfile.write(b"x")
+
+
+@every_store
+@pytest.mark.parametrize("behaviour", [never_answer, trickle])
+@pytest.mark.timeout(30)
+def test_one_deadline_bounds_a_store_that_hangs(kind, behaviour, archiver, settings_file):
+    settings_file.write_text("[telemetry]\ntimeout = 300ms\n")
+    with fake_server(behaviour) as server:
+        reply = archiver.archive(RECORD, {"store": kind, "_url": server.url})
+        assert "within 0.3 s" in reply["error"] and reply["retry"] == "PT20S"
+        settings_file.write_text("")
+        assert archiver.archive(RECORD, {}) == {"succeeded": True}
+
+
+def test_the_deadline_covers_all_batches_together(settings_file):
+    def answer_slowly(exchange):
+        time.sleep(0.4)
+        exchange.answer(204)
+
+    settings_file.write_text("[telemetry]\ntimeout = 1s\n")
+    with fake_server(answer_slowly) as server:
+        outcome = archive_record(tcptune_record(streams=4, samples=4000), influx(server))
+    assert outcome.retryable and len(server.requests) <= 3
+
+
+def test_batches_are_bounded_and_compressed():
+    with fake_server() as server:
+        assert archive_record(tcptune_record(streams=4, samples=2000), influx(server)).succeeded
+    counts = [gzip.decompress(request.body).count(b"\n") for request in server.requests]
+    assert counts == [5000, 5000, 1005]
+
+
+@every_store
+def test_a_web_page_is_not_taken_for_success(kind):
+    with answering(200, b"<html>Please log in</html>") as server:
+        outcome = archive_record(RECORD, {"store": kind, "_url": server.url})
+    assert "web page" in outcome.error and not outcome.retryable
+
+
+@pytest.mark.parametrize("body", [b"{}", b'{"items": [{"create": {"status": 201}}]}', b"[" * 9999])
+def test_opensearch_must_account_for_every_document(body):
+    with answering(200, body) as server:
+        outcome = archive_record(RECORD, {"store": "opensearch", "_url": server.url})
+    assert "did not answer as OpenSearch does" in outcome.error
+
+
+def test_an_opensearch_account_that_may_only_write():
+    def refuse_templates(exchange):
+        if "_index_template" in exchange.path:
+            return exchange.answer(403)
+        return exchange.answer(200, b'{"items": [{"create": {"status": 201}}]}')
+
+    with fake_server(refuse_templates) as server:
+        data = {"store": "opensearch", "_url": f"{server.url}/opensearch/"}
+        assert archive_record(failed_record(), data).succeeded
+    assert server.requests[-1].path.startswith("/opensearch/_bulk?")
+
+
+def name_destination(settings_file, url, extra=""):
+    settings_file.write_text(
+        f"[destination noc]\nstore = influx\nurl = {url}/write?db=test&p=query-secret\n"
+        f"username = writer\npassword = pass-secret\nheader-x-key = Key header-secret\n{extra}"
+    )
+    return {"destination": "noc"}
+
+
+def test_a_destination_brings_its_credentials_and_labels(settings_file):
+    with fake_server() as server:
+        data = name_destination(settings_file, server.url, "label-site = east\n")
+        outcome = archive_record(RECORD, {**data, "labels": {"site": "forged", "rack": 4}})
+        assert archive_record(RECORD, influx(server)).succeeded
+    named, unnamed = server.requests
+    assert (outcome.succeeded, outcome.where) == (True, "destination noc (influx)")
+    assert base64.b64decode(named.headers["authorization"][6:]) == b"writer:pass-secret"
+    assert named.headers["x-key"] == "Key header-secret"
+    assert b"rack=4,site=east," in gzip.decompress(named.body)
+    assert "authorization" not in unnamed.headers and "x-key" not in unnamed.headers
+
+
+@pytest.mark.parametrize("status", [301, 302, 307, 308])
+def test_a_redirect_is_not_followed(settings_file, status):
+    with fake_server() as other, answering(status, headers=[("location", other.url)]) as server:
+        outcome = archive_record(RECORD, name_destination(settings_file, server.url))
+    assert "redirect" in outcome.error and not outcome.retryable and other.requests == []
+
+
+@pytest.mark.parametrize("status", [400, 401, 500])
+def test_an_error_shows_no_credential_even_if_the_server_echoes_it(settings_file, status):
+    def echo(exchange):
+        said = f"{exchange.path} {exchange.headers['authorization']} pass-secret header-secret"
+        exchange.answer(status, json.dumps({"error": said + "\0\n" + "x" * 100_000}).encode())
+
+    with fake_server(echo) as server:
+        outcome = archive_record(RECORD, name_destination(settings_file, server.url))
+    token = server.requests[0].headers["authorization"][6:]
+    assert "secret" not in repr(outcome) and token not in repr(outcome)
+    assert len(outcome.error) < 400 and outcome.error.isprintable()
+
+
+@every_store
+def test_a_tasks_url_and_an_unknown_servers_reply_stay_out_of_errors(kind):
+    def banner(exchange):
+        exchange.wfile.write(b"SSH-2.0-secret\r\n")
+
+    for make_server in (answering(500, b"secret page"), fake_server(banner)):
+        with make_server as server:
+            url = server.url.replace("//", "//me:secret@") + "/secret?token=secret"
+            outcome = archive_record(RECORD, {"store": kind, "_url": url})
+        assert not outcome.succeeded and "secret" not in repr(outcome)
+
+
+def test_the_environments_proxy_and_netrc_are_not_used(tmp_path, monkeypatch):
+    (tmp_path / ".netrc").write_text("machine 127.0.0.1 login me password secret\n")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with fake_server() as proxy, fake_server() as server:
+        for name, value in {"http_proxy": proxy.url, "no_proxy": "", "NO_PROXY": ""}.items():
+            monkeypatch.setenv(name, value)
+        assert archive_record(RECORD, influx(server)).succeeded
+    assert proxy.requests == [] and "authorization" not in server.requests[0].headers
+
+
+def test_a_site_can_allow_named_destinations_only(settings_file, archiver):
+    with fake_server() as server:
+        named = name_destination(
+            settings_file, server.url, "[telemetry]\nnamed-destinations-only=yes"
+        )
+        refusal = archiver.archive(RECORD, influx(server))
+        assert "only to destinations" in refusal["error"] and "retry" not in refusal
+        assert server.requests == []
+        assert (
+            archiver.archive(RECORD, named) == archiver.archive(RECORD, {}) == {"succeeded": True}
+        )
+
+
+def test_broken_settings_send_nothing_and_lose_nothing(settings_file, archiver):
+    settings_file.write_text("[telemetry]\nnamed-destination-only = yes\n")
+    with fake_server() as server:
+        reply = archiver.archive(RECORD, influx(server))
+    assert "did you mean named-destinations-only" in reply["error"] and reply["retry"]
+    assert server.requests == []
+
+
+def test_tls_is_verified_unless_told_otherwise(tmp_path, settings_file):
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    files = "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out ca.pem"
+    subprocess.run(f"{make} {files}".split(), cwd=tmp_path, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "ca.pem", tmp_path / "key.pem")
+    with fake_server(tls=tls) as server:
+        outcome = archive_record(RECORD, influx(server))
+        assert "not trusted" in outcome.error and not outcome.retryable and server.requests == []
+        assert archive_record(RECORD, {**influx(server), "verify-ssl": False}).succeeded
+        trusting = name_destination(settings_file, server.url, "ca-file = ca.pem")
+        assert archive_record(RECORD, trusting).succeeded
+        other_name = server.url.replace("127.0.0.1", "localhost")
+        mismatched = name_destination(settings_file, other_name, "ca-file = ca.pem")
+        assert "not trusted" in archive_record(RECORD, mismatched).error
+
+
+def test_the_command_line_retries_briefly_and_heeds_runs():
+    with fake_server(lambda ex: ex.answer(503 if len(ex.server.requests) == 1 else 204)) as server:
+        assert deliver(failed_record(), ArchiveSpec(influx(server))) is None
+        assert deliver(RECORD, ArchiveSpec(influx(server), runs="failed")) is None
+        assert deliver(RECORD, ArchiveSpec(influx(server))).succeeded
+    assert len(server.requests) == 2
+    with answering(429, headers=[("retry-after", "3600")]) as server:
+        assert deliver(RECORD, ArchiveSpec(influx(server))).retryable
+    assert len(server.requests) == 1

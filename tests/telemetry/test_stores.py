@@ -1,0 +1,243 @@
+"""Every store on its real server: what is written is read back, field by field."""
+
+import pytest
+
+from support import stores
+from support.stores_records import failed_record, iperf3_record, start_ms, tcptune_record
+from tcptune_telemetry.archive import archive_record
+from telemetry.expected import assert_rows, assert_stored_once, labels_of, near, source_of
+
+
+def put(store, record, **data):
+    outcome = archive_record(record, {**store.data(), **data})
+    assert outcome.succeeded, outcome.error
+    return source_of(record)
+
+
+def test_every_sample_and_interval_is_read_back_and_a_replay_adds_nothing(store):
+    record = tcptune_record(streams=3, samples=30)
+    for _ in range(2):
+        put(store, record)
+        assert_stored_once(store, record)
+
+
+def test_the_run_is_read_back(store):
+    record = tcptune_record()
+    (row,) = store.rows("tcptune_run", put(store, record))
+    began = start_ms(record)
+    texts = {
+        "run_id": record["id"],
+        "test_type": "tcptune",
+        "verdict": "The receiver's window held the flow to 336 Mbit/s.",
+        "advice": 'Use a 64 MiB window. Try "bbr", then run again.',
+    }
+    found_texts = {name: row.pop(name, None) for name in texts}
+    if store.holds_text:
+        assert {name: text.replace("\n", " ") for name, text in found_texts.items()} == texts
+    assert row == near(
+        {
+            **labels_of(record),
+            "stream": "all",
+            "limited_by": "receive-window",
+            "requester": "192.0.2.3",
+            "time_ms": began,
+            "start_ms": began,
+            "end_ms": began + 2000,
+            "succeeded": 1,
+            "partial": 0,
+            "parallel": 2,
+            "duration_seconds": 2.0,
+            "throughput_bps": 335544320.5,
+            "steady_throughput_bps": 3.4e8,
+            "retransmits": 14,
+            "rtt_seconds": 0.1004,
+            "min_rtt_seconds": 0.1,
+            "limit_share": 0.93,
+        }
+    )
+
+
+@pytest.mark.parametrize("store", ["influxdb", "prometheus", "victoria-influx"], indirect=True)
+def test_advice_reaches_stores_without_text(store):
+    rows = store.rows("tcptune_advice", put(store, tcptune_record()))
+    keys = ("rank", "setting", "on_host", "choice", "value")
+    assert {tuple(map(row.get, keys)) for row in rows} == {
+        ("1", "window-size", None, None, 67108864),
+        ("1", "fq-rate", None, "unset", 1),
+        ("1", "net.ipv4.tcp_rmem", "dest", None, 134217728),
+        ("2", "congestion", None, "bbr", 1),
+    }
+
+
+def test_failed_and_partial_runs_are_events_without_a_rate(store):
+    partial = tcptune_record()
+    partial["result"].update({"succeeded": False, "partial": True, "error": "b.example vanished."})
+    for record in (failed_record(), partial):
+        (row,) = store.rows("tcptune_run", put(store, record))
+        assert (row["succeeded"], row["partial"]) == (0, record is partial)
+        assert "throughput_bps" not in row and "retransmits" not in row
+        if store.holds_text:
+            assert row["error"] == record["result"]["error"]
+    assert len(store.rows("tcptune_sample", source_of(partial))) == 60
+
+
+def test_an_iperf3_result_gives_series(store):
+    record = iperf3_record()
+    source = put(store, record)
+    shared = {"source": source, "dest": "b.example", "direction": "forward", "protocol": "tcp"}
+    streams = {"0": (1, 5, 0.0005), "1": (1, 7, 0.0007), "all": (2, 12, 0.0006)}
+    assert_rows(
+        store.rows("tcptune_sample", source),
+        (
+            {**shared, "tool": "iperf3", "trial": "0", "stream": stream}
+            | {"time_ms": start_ms(record) + offset_ms, "throughput_bps": rate * count}
+            | {"cwnd_bytes": 1000 * lost, "retransmits": lost, "rtt_seconds": rtt}
+            for offset_ms, rate in ((1001, 1e8), (2001, 2e8), (3001, 3e8))
+            for stream, (count, lost, rtt) in streams.items()
+        ),
+    )
+    (run,) = store.rows("tcptune_run", source)
+    assert (run["throughput_bps"], run["retransmits"]) == (4.9e8, 24)
+
+
+def test_missing_columns_and_values_are_left_out(store):
+    record = tcptune_record(samples=3)
+    record["result"]["protocol"] = "udp"
+    record["result"]["series"]["json"] = [
+        {"time": [0.1, 0.2, 0.3], "throughput": [1, None, 3], "cwnd": [2**64 - 1] * 3},
+        {"time": [0.1, 0.2, 0.3], "throughput": [10.5, 20.0, 30.0], "rtt": [None, 0.5, None]},
+    ]
+    shared = {**labels_of(record), "protocol": "udp"}
+    assert_rows(
+        store.rows("tcptune_sample", put(store, record)),
+        (
+            {**shared, "stream": stream, "time_ms": start_ms(record) + ms, "throughput_bps": rate}
+            | ({"rtt_seconds": 0.5} if rate == 20 else {})
+            for stream, rates in {"0": (1, 0, 3), "1": (10.5, 20, 30), "all": (11.5, 0, 33)}.items()
+            for ms, rate in zip((100, 200, 300), rates)
+            if rate
+        ),
+    )
+
+
+def test_labels_stay_text(store):
+    labels = {
+        "punctuation": "a,b=c \"d\" 'e' {f} 100%s %d",
+        "Upper": "Zürich 東京",
+        "opening": '"unclosed',
+        "date": "2025-01-01",
+        "path": r"C:\data",
+        "lines": "x\ntcptune_run,source=injected succeeded=1i",
+        "ending": "back\\",
+        "escape": r"a\,b\\ c",
+    }
+    expected = dict(labels)
+    if store.store == "influx":
+        expected["lines"] = r"x\ntcptune_run,source=injected succeeded=1i"
+        expected["ending"] = "back\uff3c"
+        expected["escape"] = "a\uff3c,b\uff3c\uff3c c"
+    record = failed_record()
+    record["result"] = {**tcptune_record()["result"], "succeeded": False, "error": 'a "b", c=\\'}
+    source = put(store, record, labels=labels)
+    runs, samples = store.rows("tcptune_run", source), store.rows("tcptune_sample", source)
+    assert (len(runs), len(samples)) == (1, 60)
+    for row in runs + samples:
+        assert {name: row[name] for name in labels} == expected
+    assert not store.holds_text or runs[0]["error"] == 'a "b", c=\\'
+    assert store.rows("tcptune_run", "injected") == []
+    put(store, tcptune_record(), labels={"date": "not one"})
+
+
+@pytest.mark.parametrize("store", ["influxdb", "prometheus"], indirect=True)
+def test_more_runs_add_no_series(store):
+    def series_count():
+        if store.store == "influx":
+            return len(
+                store.ask("/query", db="test", q="SHOW SERIES")["results"][0]["series"][0]["values"]
+            )
+        return store.ask("/api/v1/status/tsdb")["data"]["headStats"]["numSeries"]
+
+    source = put(store, tcptune_record(age_s=600))
+    after_one = series_count()
+    for minute in range(1, 6):
+        record = tcptune_record(age_s=600 - 60 * minute, source=source)
+        record["result"]["diagnosis"]["summary"] = f"It ran at {minute} Gbit/s."
+        record["result"]["diagnosis"]["advice"] = [{"text": "?", "spec": {"window-size": minute}}]
+        put(store, record)
+    assert len(store.rows("tcptune_run", source)) == 6
+    assert series_count() == after_one
+
+
+def test_a_413_splits_the_batch(start):
+    store = start(stores.InfluxDB(largest_body_bytes=3000))
+    record = tcptune_record(streams=4, samples=50)
+    put(store, record)
+    assert_stored_once(store, record)
+
+
+def test_influxdb_names_a_missing_database_and_ignores_precision(shared_store):
+    store = shared_store("influxdb")
+    record = tcptune_record()
+    outcome = archive_record(record, {"store": "influx", "_url": f"{store.url}/write?db=nope"})
+    assert "database not found" in outcome.error and not outcome.retryable
+    put(store, record, _url=f"{store.url}/write?precision=s&db=test")
+    assert_stored_once(store, record)
+
+
+@pytest.mark.parametrize("window", ["0s", "1h"])
+def test_prometheus_refusing_old_samples_names_the_setting(start, window):
+    store = start(stores.Prometheus(window))
+    put(store, tcptune_record(age_s=10))
+    outcome = archive_record(tcptune_record(age_s=6 * 3600), store.data())
+    assert "out_of_order_time_window" in outcome.error and not outcome.retryable
+
+
+def test_prometheus_gets_nothing_from_the_future(shared_store):
+    store = shared_store("prometheus")
+    record = tcptune_record(age_s=-1800)
+    outcome = archive_record(record, store.data())
+    assert "clocks" in outcome.error and outcome.retryable
+    assert store.rows("tcptune_sample", source_of(record)) == []
+
+
+def test_a_prometheus_series_ends_with_its_run(shared_store):
+    store = shared_store("prometheus")
+    record = tcptune_record()
+    selector = f'tcptune_sample_cwnd_bytes{{source="{put(store, record)}"}}'
+    assert len(store.query(selector, start_ms(record) + 2000)) == 3
+    assert store.query(selector, start_ms(record) + 2500) == []
+
+
+@pytest.mark.parametrize("store", ["opensearch2", "opensearch3"], indirect=True)
+class TestOpenSearch:
+    def test_mappings_are_explicit(self, store):
+        put(store, tcptune_record(), labels={"site": "lab"})
+        for index in store.ask("/pscheduler_tcptune_samples/_mapping").values():
+            types = {name: field["type"] for name, field in index["mappings"]["properties"].items()}
+            assert (types["rtt_seconds"], types["cwnd_bytes"]) == ("double", "long")
+            assert types["stream"] == types["run_id"] == types["site"] == "keyword"
+            assert "pscheduler" not in types
+
+    def test_a_refused_document_is_reported_and_the_rest_are_kept(self, store):
+        put(store, tcptune_record())
+        store.ask(
+            "/pscheduler_tcptune_intervals/_mapping", {"properties": {"rack": {"type": "long"}}}
+        )
+        record = tcptune_record()
+        outcome = archive_record(record, {**store.data(), "labels": {"rack": "north"}})
+        assert "6 of 67 documents" in outcome.error and "[rack]" in outcome.error
+        assert not outcome.retryable
+        assert len(store.rows("tcptune_sample", source_of(record))) == 60
+
+    def test_documents_refused_for_a_full_disk_are_retried(self, store):
+        put(store, tcptune_record())
+        record = tcptune_record()
+        block, path = "index.blocks.read_only_allow_delete", "/pscheduler_tcptune_samples/_settings"
+        store.ask(path, {block: True}, "PUT")
+        try:
+            outcome = archive_record(record, store.data())
+        finally:
+            store.ask(path, {block: None}, "PUT")
+        assert "429" in outcome.error and outcome.retryable
+        put(store, record)
+        assert_stored_once(store, record)
