@@ -40,11 +40,13 @@ def iperf3(lab, *options, ip_version=4):
     return report
 
 
-def ping(lab, *options, count=5, host="source", ip_version=4, wait_s=1):
+def ping(lab, *options, count=5, host="source", ip_version=4, wait_s=1, at_once=False):
     """The replies to pings of the other host, as (sequence number, seconds) in order of arrival."""
     need_program("ping")
     peer = lab.address("dest" if host == "source" else "source", ip_version)
-    argv = ["ping", "-n", "-i", 0.002, "-c", count, "-W", wait_s, *options, peer]
+    # ping waits `wait_s` only if no reply precedes its last request; otherwise two RTTs.
+    pace = ["-l", count] if at_once else []
+    argv = ["ping", "-n", "-i", 0.002, *pace, "-c", count, "-W", wait_s, *options, peer]
     output = lab.run(host, [str(word) for word in argv], capture_output=True, text=True).stdout
     replies = re.findall(r"icmp_seq=(\d+) .*time=([\d.]+) ms", output)
     return [(int(sequence), float(time_ms) / 1000) for sequence, time_ms in replies]

@@ -24,10 +24,7 @@ pub struct Lateness {
 
 impl Lateness {
     pub fn new(echo_s: f64) -> Self {
-        Self {
-            echo_s,
-            ..Self::default()
-        }
+        Self { echo_s, ..Self::default() }
     }
 
     /// Notes that the oldest packet still held at `now` is due at `due`.

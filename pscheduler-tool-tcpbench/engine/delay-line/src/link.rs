@@ -69,9 +69,7 @@ impl Link {
             counters: Counters::default(),
             path: path.clone(),
             longest_piece_s: (path.rtt_s / 20.0).clamp(0.0002, 0.001),
-            bottleneck: path
-                .rate_bps
-                .map(|rate_bps| Bottleneck::new(rate_bps, path, cross_random)),
+            bottleneck: path.rate_bps.map(|rate_bps| Bottleneck::new(rate_bps, path, cross_random)),
             policer: path
                 .policer_bps
                 .map(|rate_bps| Policer::new(rate_bps, path.policer_burst_bytes)),

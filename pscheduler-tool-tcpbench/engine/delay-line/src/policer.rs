@@ -14,12 +14,7 @@ impl Policer {
     pub fn new(rate_bps: f64, burst_bytes: f64) -> Self {
         let seconds_per_byte = 8.0 / rate_bps;
         let depth_s = burst_bytes * seconds_per_byte;
-        Self {
-            seconds_per_byte,
-            depth_s,
-            tokens_s: depth_s,
-            filled_at: 0.0,
-        }
+        Self { seconds_per_byte, depth_s, tokens_s: depth_s, filled_at: 0.0 }
     }
 
     pub fn admits(&mut self, now: f64, wire_bytes: usize, stall_s: f64) -> bool {

@@ -74,7 +74,8 @@ class Host:
         """Run ip(8) commands. They go the way of any command, which proves that way works."""
         done = _capture(self.command([_system_program("ip"), "-batch", "-"]), ip_commands)
         if done.returncode:
-            raise self._unavailable("set up a host's network", done.stderr)
+            action = "set up a host, which takes sysfs, IPv6 and, for a bare link, veth"
+            raise self._unavailable(action, done.stderr)
 
     def sysctl(self, name: str) -> str:
         file = sysctl.proc_file(name)
