@@ -149,11 +149,14 @@ def request_line(record, data, attempts=0):
 class Archiver:
     """The `archive` method, run as pScheduler runs it."""
 
+    def __init__(self, command=(METHODS / "archive",)):
+        self.command = command
+
     def __enter__(self):
         path = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         self.process = subprocess.Popen(
-            [METHODS / "archive"], cwd="/", env={**os.environ, "PATH": path}, **pipes
+            self.command, cwd="/", env={**os.environ, "PATH": path}, **pipes
         )
         return self
 

@@ -1,6 +1,7 @@
 """The dashboards: their form, and every panel's query on real stores after a real run."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -8,7 +9,7 @@ import time
 import pytest
 
 from support.needs import unavailable
-from support.stores_programs import Missing, node_packages
+from support.stores_programs import CHECKOUT, Missing, node_packages
 from support.stores_records import failed_record, start_ms, tcptune_record, wrap
 from tcptune_telemetry.archive import archive_record
 from tcptune_telemetry.data import data_is_valid
@@ -163,7 +164,12 @@ def test_the_advice_of_a_real_run(store, real_results):
         assert advised and {(row["rank"], row["setting"]) for row in rows} == advised
 
 
-def test_the_example_mesh_has_valid_archives():
+def test_the_example_mesh_is_valid():
     mesh = json.loads((DASHBOARDS / "psconfig/mesh.json").read_text())
     answers = [data_is_valid(archive["data"]) for archive in mesh["archives"].values()]
     assert answers == [{"valid": True}] * 2
+    (test,) = mesh["tests"].values()
+    spec = re.sub(r"\{%.*?%\}", "a.example", json.dumps({**test["spec"], "schema": 1}))
+    method = CHECKOUT / "pscheduler-test-tcptune/tcptune/spec-is-valid"
+    answer = subprocess.check_output([sys.executable, method], input=spec, text=True)
+    assert json.loads(answer) == {"valid": True}

@@ -89,7 +89,7 @@ def test_bad_input_gets_one_line(words, cure):
 
 
 def test_the_option_is_read_from_a_file_as_pscheduler_would(tmp_path):
-    text = option({"#": "a comment", "labels": {"a": "b"}}, runs="all", schema=2, ttl="P1D")
+    text = option({"#": "a comment", "labels": {"a": "b"}}, runs=" All", schema=2, ttl="P1D")
     (tmp_path / "archive.json").write_text(text, "utf-8-sig")
     spec = parse_archive_option(f"@{tmp_path}/archive.json")
     assert spec == parse_archive_option(text) == ArchiveSpec({"labels": {"a": "b"}}, "all")

@@ -31,6 +31,11 @@ def test_a_file_that_everyone_can_read_draws_a_warning(settings_file):
     assert exposure_warning() is None
 
 
+def test_a_scheduled_delivery_ends_before_pscheduler_gives_up(settings_file):
+    settings_file.write_text("[telemetry]\ntimeout = 5m")
+    assert (load_settings().timeout_s, load_settings(scheduled=True).timeout_s) == (300, 100)
+
+
 def test_a_file_saved_on_windows_and_typed_loosely(settings_file):
     settings_file.write_text(f"[telemetry]\nretention = 90d\n{DESTINATION}verify-ssl = no")
     clean = load_settings()
@@ -46,7 +51,7 @@ def test_a_file_saved_on_windows_and_typed_loosely(settings_file):
         ("[telemetry]\nretention = 6m", "with its unit"),
         ("[telemetry]\nretention = 180m", "with its unit"),
         ("[telemetry]\nretention = 0d", "an hour or more"),
-        ("[telemetry]\ntimeout = 5m", "at most 100s"),
+        ("[telemetry]\ntimeout = 5h", "at most 3600s"),
         ("[destinations a]", "[destination NAME]"),
         ("[destination a]\nstore = influx\nurl = secret", "needs an http or https url"),
         (DESTINATION + "password = secret", "both username and password"),

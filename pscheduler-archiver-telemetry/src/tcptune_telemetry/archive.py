@@ -83,13 +83,13 @@ def parse_archive_option(text: str, default_runs: str = "succeeded") -> ArchiveS
     if not isinstance(spec, dict) or "archiver" not in spec:
         raise UserError(f"The archive names no archiver; write it like {_EXAMPLE}.")
     check_keys(spec, _SPEC_KEYS, "an archive")
-    if spec["archiver"] != "telemetry":
+    if _word(spec["archiver"]) != "telemetry":
         raise UserError(
-            f"The archiver {quoted(spec['archiver'])} needs a pScheduler server; use telemetry."
+            f"Without pScheduler there is no archiver {quoted(spec['archiver'])}; use telemetry."
         )
     if "transform" in spec:
         raise UserError("An archive's transform needs a pScheduler server; remove it.")
-    runs = spec.get("runs", default_runs)
+    runs = _word(spec.get("runs", default_runs))
     if runs not in _RUNS:
         raise UserError(f"runs cannot be {quoted(runs)}; use succeeded, failed or all.")
     data = spec.get("data", {})
@@ -110,6 +110,10 @@ def deliver(record: Json, spec: ArchiveSpec) -> Outcome | None:
         time.sleep(max(wait_s, outcome.retry_after_s))
         outcome = archive_record(record, spec.data)
     return outcome
+
+
+def _word(value: object) -> str:
+    return str(value).strip().lower()
 
 
 def _without_comments(value: object) -> object:

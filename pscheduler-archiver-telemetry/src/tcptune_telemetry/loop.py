@@ -6,6 +6,7 @@ used. Nothing is held between requests, as the process may be killed at any time
 
 from __future__ import annotations
 
+import io
 import json
 import math
 import sys
@@ -24,12 +25,13 @@ from tcptune_telemetry.settings import exposure_warning
 from tcptune_telemetry.untrusted import as_number, as_text
 
 LARGEST_REQUEST_BYTES = 512 << 20
-_SEPARATOR = b"\x1e"
-_CHUNK_BYTES = 1 << 20
+_SEPARATOR = "\x1e"
+_CHUNK_CHARACTERS = 1 << 20
 
 
 def main() -> None:
     log = Log("archiver-telemetry")
+    sys.stdin = io.TextIOWrapper(sys.stdin.buffer, "utf-8", errors="replace", newline="\n")
     if warning := exposure_warning():
         log.warning(warning)
     while True:
@@ -49,8 +51,7 @@ def main() -> None:
             }
         if not reply["succeeded"]:
             log.warning(reply["error"])
-        sys.stdout.buffer.write(_SEPARATOR + compact_json(reply).encode() + b"\n")
-        sys.stdout.buffer.flush()
+        print(_SEPARATOR + compact_json(reply), flush=True)
 
 
 def _next_reply(log: Log) -> Json:
@@ -88,24 +89,23 @@ def _read_request() -> Json:
 
 
 def _read_line() -> str:
-    """The next line that is not blank, without its separator."""
-    line = bytearray()
+    """The next line that is not blank, without its separator. It grows in place, uncopied."""
+    line = chunk = ""
     length = 0
-    while not line.endswith(b"\n"):
-        chunk = sys.stdin.buffer.readline(_CHUNK_BYTES)
+    while not (line and chunk.endswith("\n")):
+        chunk = sys.stdin.readline(_CHUNK_CHARACTERS)
         if not chunk:
             if not line:
                 raise EOFError
             break
-        line += chunk if line else chunk.lstrip(_SEPARATOR + b" \t\r\n")
         length += len(chunk)
-        if length > LARGEST_REQUEST_BYTES:
-            del line[:-1]
+        if length <= LARGEST_REQUEST_BYTES or not line:
+            line += chunk if line else chunk.lstrip(_SEPARATOR + " \t\r\n")
     if length > LARGEST_REQUEST_BYTES:
         raise UserError(
             f"The request is over {LARGEST_REQUEST_BYTES >> 20} MiB; use a longer sample-interval."
         )
-    return line.decode(errors="replace")
+    return line
 
 
 def _without_result_copies(value: Json) -> Json:

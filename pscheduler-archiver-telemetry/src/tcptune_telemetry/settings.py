@@ -28,7 +28,8 @@ STORE_FILE = "telemetry.sqlite"
 #: As long as perfSONAR's own archive keeps results.
 _SCHEDULED_RETENTION_S = 180 * 86400.0
 #: pScheduler gives up on a reply after 120 s, and reading the record takes some of them.
-_LONGEST_TIMEOUT_S = 100
+LONGEST_SCHEDULED_TIMEOUT_S = 100
+_LONGEST_TIMEOUT_S = 3600
 _GENERAL_KEYS = ("named-destinations-only", "publish-requester", "retention", "timeout")
 _DESTINATION_KEYS = ("store", "url", "username", "password", "verify-ssl", "ca-file")
 _PREFIXES = ("header-", "label-")
@@ -67,6 +68,8 @@ def load_settings(scheduled: bool = False) -> Settings:
             settings = _with_section(settings, title, section, path.parent)
         except UserError as error:
             raise UserError(f"{path}, section {quoted(title)}: {error}") from None
+    if scheduled:
+        return replace(settings, timeout_s=min(settings.timeout_s, LONGEST_SCHEDULED_TIMEOUT_S))
     return settings
 
 

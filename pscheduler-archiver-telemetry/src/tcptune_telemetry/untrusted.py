@@ -49,15 +49,13 @@ def as_number(value: object, kind: type = float) -> float | None:
 
 def as_column(values: list[Any], kind: type) -> Column | None:
     """`as_number` of each value, or None if none is a number. A clean list is not copied."""
-    # A clean column, the usual case, is checked without a Python-level loop.
-    is_clean = (
-        set(map(type, values)) == {kind}
-        and min(values) >= 0
-        and max(values) <= LARGEST_NUMBER
-        and (kind is int or not math.isnan(sum(values)))
-    )
-    if is_clean:
-        return values
+    # A column of plain numbers, the usual case, is checked without a Python-level loop.
+    types = set(map(type, values))
+    if types and types <= {int, kind} and min(values) >= 0 and max(values) <= LARGEST_NUMBER:
+        if types == {kind} and (kind is int or not math.isnan(sum(values))):
+            return values
+        if types == {int}:
+            return list(map(float, values))
     column = [as_number(value, kind) for value in values]
     return None if column.count(None) == len(column) else column
 

@@ -107,9 +107,9 @@ def _push(path: Path, spec: ArchiveSpec, rows: list[Json]) -> bool:
     errors: set[str | None] = set()
     for row in rows:
         outcome = _send(path, spec, row)
+        where = outcome.where or where
         if outcome.succeeded:
             sent += 1
-            where = outcome.where
             continue
         if outcome.error not in errors:
             print(f"tcpbench: run {row['run_id']}: {outcome.error}", file=sys.stderr)
@@ -128,6 +128,6 @@ def _send(path: Path, spec: ArchiveSpec, row: Json) -> Outcome:
     try:
         outcome = deliver(embedded.read_record(path, row["run_id"]), labelled)
     except UserError as error:
-        return Outcome(str(path), str(error))
+        return Outcome(where="", error=str(error))
     assert outcome is not None
     return outcome
