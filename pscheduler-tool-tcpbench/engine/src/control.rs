@@ -113,6 +113,11 @@ impl Control {
         &self.codec.key
     }
 
+    /// How much of the next frame has come.
+    pub fn pending_bytes(&self) -> usize {
+        self.codec.inbox.len()
+    }
+
     pub fn send(&mut self, frame: &Frame, deadline: Instant) -> Result<()> {
         let bytes = self.codec.encode(frame);
         let mut rest = &bytes[..];

@@ -14,6 +14,8 @@ use crate::fault::{Fault, Kind, Result};
 use crate::sockets;
 use crate::wait::after_ms;
 
+/// Fits IPv6's smallest MTU, so that results cross a path that loses large packets.
+const CONTROL_MSS_BYTES: u32 = 1200;
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Deserialize)]
@@ -95,6 +97,7 @@ fn knock(route: Route, secret: &Key, deadline: Instant) -> Result<Welcome> {
     // The attempt outlasts the deadline, so that its timeout does not replace a real answer.
     let patience = deadline.saturating_duration_since(Instant::now()) + RETRY_PAUSE;
     let socket = sockets::tcp_socket(route.remote)?;
+    socket.set_tcp_mss(CONTROL_MSS_BYTES)?;
     if let Some(local) = route.local {
         socket.bind(&local.into()).map_err(|e| Kind::CannotBind.in_call(local.ip(), &e))?;
     }

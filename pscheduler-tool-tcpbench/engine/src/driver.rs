@@ -6,7 +6,7 @@ use std::process::exit;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{channel, Sender};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -74,6 +74,9 @@ pub enum Event {
     Report(Box<trial::Report>),
     Fault(Fault),
 }
+
+/// A large note may take minutes on a slow path, but only while it keeps coming.
+const LONGEST_STALL: Duration = Duration::from_secs(10);
 
 static STOPPED: AtomicBool = AtomicBool::new(false);
 
@@ -171,10 +174,15 @@ impl Engine {
     fn hear(&mut self, deadline: Instant) -> Result<Box<RawValue>> {
         let control = linked(&mut self.control)?;
         while Instant::now() < deadline {
-            if let Some(Frame::Note(note)) = control.receive(deadline)? {
+            let pending_bytes = control.pending_bytes();
+            match control.receive(deadline.min(Instant::now() + LONGEST_STALL))? {
                 // JSON may have line breaks between its tokens, and an event is one line.
-                return RawValue::from_string(note.get().replace(['\n', '\r'], " "))
-                    .map_err(|_| Kind::Protocol.because("a malformed note"));
+                Some(Frame::Note(note)) => {
+                    return RawValue::from_string(note.get().replace(['\n', '\r'], " "))
+                        .map_err(|_| Kind::Protocol.because("a malformed note"))
+                }
+                None if control.pending_bytes() == pending_bytes => break,
+                _ => {}
             }
         }
         Err(Kind::PeerSilent.into())

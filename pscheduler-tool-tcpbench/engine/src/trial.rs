@@ -79,7 +79,11 @@ fn measure<P: Program>(
 
     if plan.role == Role::Receiver {
         let watched = || sockets.iter().map(|socket| wait::readable(socket.as_fd())).collect();
-        while !peer.wait_in_setup(Kind::NoData, watched())?.contains(&true) {}
+        while !peer.wait_in_setup(Kind::NoData, watched())?.contains(&true) {
+            if peer.has_ended {
+                return Err(Kind::NoData.into());
+            }
+        }
     }
     let start = Instant::now();
     let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH);

@@ -19,7 +19,8 @@ def engine_orders(trial: Trial, end: End) -> Json:
             "send_buffer_bytes": trial.asked_send_buffer_bytes(end),
             "receive_buffer_bytes": trial.asked_receive_buffer_bytes(end),
             "mss_bytes": trial.mss_bytes,
-            "no_delay": bool(trial.no_delay),
+            # Nagle's algorithm would hold a reader's confirmations for a round trip.
+            "no_delay": bool(trial.no_delay or (trial.application_window_bytes and not sends)),
             "tos": trial.tos,
             "flow_label": trial.flow_label,
         },

@@ -87,14 +87,14 @@ def _measurement(trial: Trial, end: End, raw: Json) -> Measurement:
     applied = {
         name: printable(value) if name == "congestion" else value
         for name, value in raw["applied"].items()
-        if name == "congestion" or isinstance(value, int)
+        if name == "congestion" or (isinstance(value, int) and value.bit_length() <= 64)
     }
     return Measurement(
         start_unix_us=int(raw["start_unix_us"]),
         ip_version=6 if raw["ip_version"] == 6 else 4,
         applied=applied,
         path=printable(raw["path"]),
-        call_bytes=int(raw["call_bytes"]),
+        call_bytes=min(int(raw["call_bytes"]), 1 << 32),
         threads=max(1, int(raw["threads"])),
         heard_peer_end=bool(raw["peer_ended"]),
         tables=tables,
