@@ -1,0 +1,7 @@
+"""`python -m tcpbench`."""
+
+import sys
+
+from tcpbench.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,58 @@
+"""Tests between the lab's hosts, run with the same commands that a user would type."""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from tcpbench.cli.secret import VARIABLE
+from tcpbench.lab.network import Lab
+from tcptune import Json
+from tcptune.errors import UserError
+from tcptune.flags import spec_to_cli
+from tcptune.spec import checked_values
+
+TCPBENCH = (sys.executable, "-m", "tcpbench")
+
+
+def lab_spec(lab: Lab, fields: Json) -> Json:
+    """`fields` with the lab's hosts as source and dest."""
+    version = checked_values({"dest": "lab", **fields}).get("ip-version", 4)
+    return {**fields, **{host: lab.address(host, version) for host in ("source", "dest")}}
+
+
+def run_in_lab(
+    lab: Lab, fields: Json, run_flags: Sequence[str] = ("--no-store",), shows_progress: bool = False
+) -> Json:
+    """The result of one test, failed or not."""
+    # The site's settings are for its real hosts.
+    env = {**os.environ, VARIABLE: secrets.token_hex(16), "TCPBENCH_CONFIG": os.devnull}
+    serve = [*TCPBENCH, "serve", "--once"]
+    with lab.popen("dest", serve, env=env, stdout=subprocess.PIPE) as server:
+        try:
+            assert server.stdout
+            server.stdout.readline()
+            words = ["run", "--json", *run_flags, *spec_to_cli(lab_spec(lab, fields))]
+            errors = None if shows_progress else subprocess.PIPE
+            done = lab.run(
+                "source", [*TCPBENCH, *words], env=env, stdout=subprocess.PIPE, stderr=errors
+            )
+        finally:
+            server.kill()
+    if not done.stdout:
+        cause = (done.stderr or b"see above").decode(errors="replace").strip()
+        raise UserError(f"The test in the lab did not run: {cause}")
+    result: Json = json.loads(done.stdout)
+    return result
+
+
+def apply_advice(lab: Lab, fields: Json, advice: Json) -> Json:
+    """Set the advice's sysctls on the lab's hosts, and return the fields with its changes."""
+    for setting in advice.get("sysctl", ()):
+        lab.set_sysctl(setting["host"], setting["name"], setting["value"])
+    changed = {**fields, **advice.get("spec", {})}
+    return {name: value for name, value in changed.items() if value is not None}
