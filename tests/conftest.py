@@ -1,0 +1,19 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_site_files(monkeypatch, tmp_path):
+    """No test reads this machine's settings or writes to its store."""
+    monkeypatch.setenv("TCPBENCH_CONFIG", "/dev/null")
+    monkeypatch.setenv("TELEMETRY_STATE_DIR", str(tmp_path / "state"))
+    monkeypatch.delenv("TCPBENCH_SECRET", raising=False)

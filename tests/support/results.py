@@ -1,0 +1,35 @@
+"""What must hold of every result."""
+
+import json
+
+import pytest
+
+
+def assert_consistent(result):
+    """Streams, intervals, series and totals agree, and every array has its length."""
+    json.dumps(result, allow_nan=False)
+    series, summary = result["series"]["json"], result["summary"]["json"]
+    intervals = result["intervals"]["json"]
+    counted = [one for one in intervals if not one["summary"]["omitted"]]
+    total_bytes = summary["summary"]["throughput-bytes"]
+
+    assert isinstance(result["throughput"], float)
+    assert result["throughput"] == pytest.approx(total_bytes * 8 / result["duration"])
+    for key in ("throughput-bytes", "retransmits"):
+        for span in (*intervals, summary):
+            assert sum(stream[key] for stream in span["streams"]) == span["summary"][key]
+        assert sum(one["summary"][key] for one in counted) == summary["summary"][key]
+    edges = [one["summary"][edge] for one in intervals for edge in ("start", "end")]
+    assert edges[1:-1:2] == edges[2::2]
+    assert (edges[0], counted[0]["summary"]["start"]) == (0, result["omit"])
+
+    times = series[0]["time"]
+    assert [round(time * 1000) for time in times] == sorted({round(time * 1000) for time in times})
+    steps = [(end - start) * (end > result["omit"]) for start, end in zip([0, *times], times)]
+    for stream, total in zip(series, summary["streams"]):
+        assert {len(column) for column in stream.values()} == {len(times)}
+        delivered = sum(rate * step for rate, step in zip(stream["throughput"], steps)) / 8
+        assert delivered == pytest.approx(total["throughput-bytes"], rel=1e-6, abs=len(times))
+        assert (
+            sum(n for n, step in zip(stream["retransmits"], steps) if step) == total["retransmits"]
+        )

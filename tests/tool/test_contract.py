@@ -1,0 +1,319 @@
+"""The methods in the server's order, as an unprivileged user, with `ss` as the witness."""
+
+import json
+import re
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import closing
+from datetime import datetime
+
+import pytest
+
+from support.lab import read, running_lab
+from support.plugins import IS_ROOT, answer_of
+from support.results import assert_consistent
+from tcpbench.lab.path import Path
+
+STORED_SAMPLES = """
+    SELECT cwnd_bytes, rwnd_bytes, retransmits FROM samples JOIN records USING (run)
+    WHERE run_id = ? AND stream = 3 ORDER BY time_ms
+"""
+
+
+def tcptune(lab, ip_version=4, **fields):
+    ends = {host: lab.address(host, ip_version) for host in ("source", "dest")}
+    fields = {name.replace("_", "-"): value for name, value in fields.items()}
+    spec = {**ends, "duration": "PT1S", "link-rtt": "PT0.3S", "bandwidth": 50_000_000, **fields}
+    return {"type": "tcptune", "spec": {k: v for k, v in spec.items() if v is not None}}
+
+
+def busy_sockets(lab, host, count):
+    """What `ss` says of the data streams, once all of them carry data."""
+    for _ in range(300):
+        text = lab.run(host, ["ss", "-Htinm", "--tos"], capture_output=True, text=True).stdout
+        sockets = re.split(r"\n(?=\S)", text)
+        busy = [one for one in sockets if re.search(r"bytes_(acked|received):\d{6}", one)]
+        if len(busy) == count:
+            return busy
+        time.sleep(0.03)
+    raise AssertionError(f"ss never showed {count} busy streams:\n{text}")
+
+
+def engines(lab, host):
+    listed = lab.run(host, ["ss", "-Htanp"], capture_output=True, text=True).stdout
+    return set(re.findall(r'"tcpbench-engine",pid=(\d+)', listed))
+
+
+def hold_port(lab, port):
+    program = (
+        f"import socket as s, time; _ = s.create_server(('', {port})); print(); time.sleep(60)"
+    )
+    holder = lab.popen("dest", [sys.executable, "-uc", program], stdout=subprocess.PIPE)
+    with holder.stdout:
+        holder.stdout.readline()
+
+
+@pytest.mark.parametrize(("reverse", "ip_version"), [(False, 4), (True, 4), (False, 6), (True, 6)])
+def test_a_third_party_task_from_its_words_to_the_store(plugins, lab, reverse, ip_version):
+    words = [
+        "--source",
+        lab.address("source", ip_version),
+        "--dest",
+        lab.address("dest", ip_version),
+    ]
+    words += ["--congestion", "reno", "--window-size", "96Ki", "--mss", "1400", "--fq-rate", "100M"]
+    words += ["--parallel", "4", "--duration", "PT2S", "--omit", "500ms", "--ip-tos", "0x20"]
+    words += ["--no-delay", *["--reverse"] * reverse, *["--flow-label", "4242"] * (ip_version == 6)]
+    spec = plugins.call(lab, "source", "test/tcptune/cli-to-spec", words)
+    hosts = plugins.call(lab, "source", "test/tcptune/participants", spec)["participants"]
+    assert hosts == [spec["source"], spec["dest"]]
+    assert plugins.call(lab, "source", "test/tcptune/spec-is-valid", spec) == {"valid": True}
+    assert plugins.call(lab, "dest", "archiver/telemetry/data-is-valid", {}) == {"valid": True}
+    again = plugins.call(lab, "dest", "test/tcptune/spec-to-cli", spec)
+    assert plugins.call(lab, "source", "test/tcptune/cli-to-spec", again) == spec
+
+    test = {"type": "tcptune", "spec": spec}
+    runs, (start, end) = plugins.start_runs(lab, test)
+    sender, receiver = ("dest", "source") if reverse else ("source", "dest")
+    for socket in busy_sockets(lab, sender, 4):
+        assert re.search(
+            r"\breno\b.* mss:1388 .* pacing_rate \S+/(100Mbps|100000000bps)", socket, re.S
+        )
+        assert "tb196608," in socket
+        assert ("tclass:0x20" if ip_version == 6 else "tos:0x20") in socket
+    for socket in busy_sockets(lab, receiver, 4):
+        assert "rb196608," in socket
+        # Only a buffer set before the handshake keeps the window scale this small.
+        assert re.search(r"wscale:[0-2],[0-2] ", socket)
+    results = [answer_of(run) for run in runs.values()]
+    assert time.time() < end
+
+    result = plugins.merge(lab, test, results)
+    assert result["succeeded"] and result["warnings"] == []
+    assert_consistent(result)
+    assert 200e6 < result["throughput"] < 420e6
+    assert datetime.fromisoformat(result["start-time"]).timestamp() >= start - 0.002
+    assert (result["congestion"], result["ip-version"]) == ("reno", ip_version)
+    settings = result["settings"]["json"]
+    assert settings[sender]["zero-copy"]["path"] == "splice"
+    assert settings[receiver]["zero-copy"]["path"] == "discard"
+    assert settings[sender]["no-delay"] == {"asked": True, "applied": True}
+    assert settings[receiver]["window-size"]["applied"] == 196608
+    assert "doubled" in settings[receiver]["window-size"]["note"]
+    if ip_version == 6:
+        assert settings[receiver]["flow-label"]["applied"] == 4242
+
+    # The interface also carries headers, and whatever was on its way when the test ended.
+    wire_bytes = int(read(lab, receiver, f"/sys/class/net/{lab.interface}/statistics/rx_bytes"))
+    payload_bytes = sum(one["summary"]["throughput-bytes"] for one in result["intervals"]["json"])
+    assert payload_bytes < wire_bytes < payload_bytes * 1.1
+
+    record = {"id": str(uuid.uuid4()), "test": test, "tool": {"name": "tcpbench"}, "result": result}
+    message = "\x1e" + json.dumps({"data": {}, "attempts": 0, "result": record}) + "\n"
+    archiver = plugins.start(lab, "source", "archiver/telemetry/archive", message * 2)
+    assert archiver.communicate()[0].replace(" ", "") == '\x1e{"succeeded":true}\n' * 2
+    with closing(sqlite3.connect(plugins.state / "telemetry.sqlite")) as store:
+        rows = store.execute(STORED_SAMPLES, [record["id"]]).fetchall()
+    stream = result["series"]["json"][3]
+    assert rows == list(zip(stream["cwnd"], stream["rwnd"], stream["retransmits"]))
+
+    document = json.dumps({"spec": spec, "result": result})
+    formatter = plugins.start(lab, "source", "test/tcptune/result-format", document, "text/plain")
+    text = formatter.communicate()[0]
+    assert re.search(r"Delivered +cwnd +rwnd +Send buf +RTT +Retrans", text)
+    assert max(map(len, text.splitlines())) <= 100
+
+
+@pytest.mark.parametrize("plugin", ["test/tcptune", "tool/tcpbench", "archiver/telemetry"])
+def test_enumerate_has_only_the_keys_that_the_server_knows(plugins, lab, plugin):
+    answer = answer_of(plugins.start(lab, "source", f"{plugin}/enumerate", "", PATH=""))
+    extra = {"test": {"scheduling-class"}, "tool": {"tests", "preference"}, "archiver": set()}
+    kind, name = plugin.split("/")
+    assert answer.keys() == {"schema", "name", "description", "version", "maintainer"} | extra[kind]
+    assert answer["name"] == name
+    assert answer.get("scheduling-class", "exclusive") == "exclusive"
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_each_buffer_and_the_bind_addresses_reach_their_own_end(plugins, lab, reverse):
+    for host, address in (("source", "192.0.2.11"), ("dest", "192.0.2.12")):
+        lab.run(host, ["ip", "address", "add", f"{address}/24", "dev", lab.interface], check=True)
+    test = tcptune(
+        lab,
+        send_buffer=50_000,
+        receive_buffer=70_000,
+        reverse=reverse,
+        duration="PT2S",
+        dest="192.0.2.12",
+        source_bind="192.0.2.11",
+        dest_bind="192.0.2.12",
+        zero_copy=False,
+        buffer_length=5000,
+    )
+    runs, _ = plugins.start_runs(lab, test)
+    sender, receiver = ("dest", "source") if reverse else ("source", "dest")
+    (sending,), (receiving,) = busy_sockets(lab, sender, 1), busy_sockets(lab, receiver, 1)
+    assert "tb100000," in sending and "rb140000," not in sending
+    assert "rb140000," in receiving and "tb100000," not in receiving
+    assert "192.0.2.11:" in sending and "192.0.2.12:5201" in sending
+    result = plugins.merge(lab, test, [answer_of(run) for run in runs.values()])
+    assert {end["zero-copy"]["path"] for end in result["settings"]["json"].values()} == {"copy"}
+    assert 4000 < max(result["series"]["json"][0]["bytes-per-send"]) <= 5000
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_window_cut_by_the_kernel_names_the_host_sysctl_and_value(plugins, lab, reverse):
+    largest = int(lab.sysctl("dest", "net.core.rmem_max"))
+    if largest >= 1 << 29:
+        pytest.skip("this host's rmem_max cuts no window")
+    result = plugins.run_test(lab, tcptune(lab, window_size=2 * largest, reverse=reverse))
+    receiver = "source" if reverse else "dest"
+    assert result["settings"]["json"][receiver]["window-size"]["applied"] == 2 * largest
+    (warning,) = [one for one in result["warnings"] if "rmem_max" in one]
+    assert lab.address(receiver) in warning and f"net.core.rmem_max={2 * largest}" in warning
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_missing_algorithm_is_the_senders_fault(plugins, lab, reverse):
+    result = plugins.run_test(lab, tcptune(lab, congestion="nosuch", reverse=reverse))
+    assert not result["succeeded"]
+    assert result["error"].startswith(lab.address("dest" if reverse else "source") + " has no ")
+    assert result["error"].count("modprobe tcp_nosuch") == 1
+
+
+def test_an_algorithm_that_is_loaded_but_not_allowed_has_another_cure(plugins, lab):
+    loaded, allowed = (
+        set(lab.sysctl("source", f"net.ipv4.tcp_{kind}_congestion_control").split())
+        for kind in ("available", "allowed")
+    )
+    if not IS_ROOT or loaded == allowed:
+        pytest.skip("no algorithm is forbidden to this user")
+    result = plugins.run_test(lab, tcptune(lab, congestion=min(loaded - allowed)))
+    assert "does not allow" in result["error"] and "modprobe" not in result["error"]
+    assert "net.ipv4.tcp_allowed_congestion_control" in result["error"]
+
+
+def test_a_taken_port_is_passed_over(plugins, lab):
+    hold_port(lab, 5201)
+    assert plugins.run_test(lab, tcptune(lab, link_rtt=None))["succeeded"]
+
+
+def test_no_free_port_is_named_as_the_cause(plugins, lab):
+    for port in (5201, 5001, 5101):
+        hold_port(lab, port)
+    error = plugins.run_test(lab, tcptune(lab))["error"]
+    assert error.startswith("192.0.2.2 cannot listen: port 5201, 5001, 5101 is in use")
+
+
+@pytest.mark.parametrize("alone", ["source", "dest"])
+def test_an_end_left_alone_gives_up_inside_the_slot(plugins, lab, alone):
+    test = tcptune(lab)
+    runs, (_, end) = plugins.start_runs(lab, test, hosts=[alone])
+    answer = answer_of(runs[alone])
+    assert time.time() < end + 1
+    result = plugins.merge(lab, test, [answer, None] if alone == "source" else [None, answer])
+    assert not result["succeeded"] and "firewall" in result["error"]
+
+
+@pytest.mark.parametrize("victim", ["source", "dest"])
+def test_the_survivor_reports_what_it_measured_and_no_engine_stays(plugins, lab, victim):
+    test = tcptune(lab, duration="PT20S")
+    runs, _ = plugins.start_runs(lab, test)
+    busy_sockets(lab, "dest", 1)
+    time.sleep(1)
+    assert engines(lab, victim)
+    runs[victim].send_signal(signal.SIGKILL)
+    runs[victim].communicate()
+    answers = [None if host == victim else answer_of(run) for host, run in runs.items()]
+    assert not engines(lab, "source") and not engines(lab, "dest")
+    result = plugins.merge(lab, test, answers)
+    assert (result["succeeded"], result["partial"]) == (False, True)
+    assert 0.5 < result["duration"] < 10 and 30e6 < result["throughput"] < 55e6
+    assert "diagnosis" not in result
+
+
+def test_a_cut_link_ends_inside_the_slot_as_a_partial_result(plugins, lab):
+    test = tcptune(lab, duration="PT4S")
+    runs, (_, end) = plugins.start_runs(lab, test)
+    busy_sockets(lab, "dest", 1)
+    lab.set_link(False)
+    answers = [answer_of(run) for run in runs.values()]
+    assert time.time() < end + 1
+    result = plugins.merge(lab, test, answers)
+    assert result["partial"] and "outage" in result["error"]
+
+
+def test_a_late_start_is_cut_at_the_slots_end_and_says_so(plugins, lab):
+    test = tcptune(lab, duration="PT8S", link_rtt="PT0.001S")
+    result = plugins.run_test(lab, test, late_s=2.8)
+    assert result["succeeded"] and 4 <= result["duration"] < 8
+    assert any("clocks" in warning for warning in result["warnings"])
+    assert_consistent(result)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_satellite_path_fits_the_default_slot(plugins, reverse):
+    with running_lab(Path(rtt_s=0.6)) as lab:
+        result = plugins.run_test(
+            lab, tcptune(lab, link_rtt=None, reverse=reverse, duration="PT2S")
+        )
+    assert result["succeeded"] and result["duration"] == 2.0
+
+
+def test_a_loopback_task_has_one_participant(plugins, lab):
+    test = {"type": "tcptune", "spec": {"loopback": True, "duration": "PT1S", "bandwidth": 10**7}}
+    hosts = plugins.call(lab, "source", "test/tcptune/participants", test["spec"])
+    assert hosts["participants"] == [None]
+    assert_consistent(plugins.run_test(lab, test, hosts=["source"]))
+
+
+@pytest.mark.parametrize(
+    ("fields", "setting"),
+    [({"duration": "PT55S", "omit": "PT6S"}, "max-duration"), ({"parallel": 17}, "max-streams")],
+)
+def test_the_default_caps_hold_until_the_site_raises_them(plugins, lab, fields, setting):
+    test = tcptune(lab, **fields)
+    (reason,) = plugins.call(lab, "dest", "tool/tcpbench/can-run", test)["reasons"]
+    assert setting in reason
+    run = plugins.call(lab, "dest", "tool/tcpbench/run", {"test": test, "participant": 1})
+    assert not run["succeeded"] and setting in run["error"]
+    raised = plugins.root / "raised.conf"
+    raised.write_bytes(b"\xef\xbb\xbf[TCPbench]\r\nMax_Duration = 2 min\r\n  max-streams: 32\r\n")
+    raised.chmod(0o644)
+    assert plugins.call(lab, "dest", "tool/tcpbench/can-run", test, TCPBENCH_CONFIG=raised)[
+        "can-run"
+    ]
+
+
+def test_a_site_can_keep_its_facts_to_itself(plugins, lab):
+    private = plugins.root / "private.conf"
+    private.write_text("[tcpbench]\naudit = no\n")
+    private.chmod(0o644)
+    result = plugins.run_test(lab, tcptune(lab), TCPBENCH_CONFIG=private)
+    assert result["hosts"]["json"] == {"source": None, "dest": None}
+
+
+def test_the_stock_throughput_test_gets_its_own_closed_shape(plugins, lab):
+    spec = {**tcptune(lab, parallel=2, window_size=100_000, udp=False)["spec"], "schema": 7}
+    result = plugins.run_test(lab, {"type": "throughput", "spec": spec})
+    assert result.keys() == {
+        *("succeeded", "diags", "intervals", "summary", "mss", "mtu"),
+        *("tcp-window-size", "requested-tcp-window-size"),
+    }
+    assert result["summary"]["streams"][0].keys() == {
+        *("stream-id", "start", "end", "omitted", "retransmits", "rtt", "tcp-window-size"),
+        *("throughput-bits", "throughput-bytes", "receiver-throughput-bits"),
+    }
+    assert 60e6 < result["summary"]["summary"]["throughput-bits"] < 105e6
+    assert "no (copy)" in result["diags"]
+
+
+@pytest.mark.parametrize("field", [{"single-ended": False}, {"burst-size": 5}, {"schema": 8}])
+def test_a_stock_field_that_would_be_ignored_is_declined(plugins, lab, field):
+    test = {"type": "throughput", "spec": {"dest": "b", **field}}
+    (reason,) = plugins.call(lab, "dest", "tool/tcpbench/can-run", test)["reasons"]
+    assert next(iter(field)) in reason

@@ -1,0 +1,49 @@
+import pytest
+
+from tcpbench.budget import slot_seconds
+from tcpbench.site import Site, load_site
+from tcptune.errors import UserError
+from tcptune.plan import plan_trial
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    def load(content):
+        (tmp_path / "site.conf").write_bytes(content)
+        monkeypatch.setenv("TCPBENCH_CONFIG", str(tmp_path / "site.conf"))
+        return load_site()
+
+    return load
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_reads_the_same_however_it_was_saved(load, encoding):
+    text = (
+        '[ TCPBENCH ]\r\nPorts = 5890 - 5892; 7\r\n\tMAX_DURATION="PT2M"  # why\r\naudit: Off\r\n'
+    )
+    assert load(text.encode(encoding)) == Site((5890, 5891, 5892, 7), 120.0, 16, False)
+
+
+@pytest.mark.parametrize(
+    ("content", "phrase"),
+    [
+        (b"max-streams = 4", "line 1"),
+        (b"[tcpbench]\n\nmax-streams", "line 3"),
+        (b"[tcpbench]\nmax-stream = 4", "try max-streams"),
+        (b"[tcpbench]\nmax-streams = many", "1 to 256"),
+        (b"[tcpbench]\nports = 1-65535", "1 to 16 ports"),
+        (b"[caps]\nmax-streams = 4", "[tcpbench]"),
+    ],
+)
+def test_a_broken_file_is_refused_so_that_no_cap_is_lost(load, content, phrase):
+    with pytest.raises(UserError) as error:
+        load(content)
+    assert phrase in str(error.value) and "site.conf" in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("fields", "seconds"),
+    [({}, 15), ({"link-rtt": "PT0.01S"}, 11), ({"loopback": True, "omit": "PT2S"}, 13)],
+)
+def test_the_slot_is_the_traffic_and_a_few_round_trips(fields, seconds):
+    assert slot_seconds(plan_trial({"dest": "b", **fields})) == seconds
