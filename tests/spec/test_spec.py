@@ -22,7 +22,9 @@ def values_of(kind):
         return st.integers(schema["minimum"], schema["maximum"])
     if schema.get("type") == "boolean":
         return st.booleans()
-    if isinstance(kind, kinds.Text):
+    if isinstance(kind, kinds.CpuList):
+        return st.lists(st.integers(0, 300), min_size=1, max_size=5)
+    if schema.get("type") == "string":
         return st.sampled_from(["bbr", "HTCP", "b"])
     return st.sampled_from(schema["enum"])
 

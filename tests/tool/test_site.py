@@ -21,7 +21,7 @@ def test_a_file_reads_the_same_however_it_was_saved(load, encoding):
     text = (
         '[ TCPBENCH ]\r\nPorts = 5890 - 5892; 7\r\n\tMAX_DURATION="PT2M"  # why\r\naudit: Off\r\n'
     )
-    assert load(text.encode(encoding)) == Site((5890, 5891, 5892, 7), 120.0, 16, False)
+    assert load(text.encode(encoding)) == Site((5890, 5891, 5892, 7), 120.0, audit=False)
 
 
 @pytest.mark.parametrize(

@@ -42,8 +42,9 @@ def add_spec_flags(parser: Parser) -> None:
                     f"--{name}", *flags, type=parse, metavar=kind.metavar, help=text, **shared
                 )
     for name in REFUSED:
-        flags = ("--udp", "-u") if name == "udp" else (f"--{name}",)
-        parser.add_argument(*flags, dest=name, nargs="?", action=_Refuse, help=argparse.SUPPRESS)
+        parser.add_argument(
+            f"--{name}", dest=name, nargs="?", action=_Refuse, help=argparse.SUPPRESS
+        )
 
 
 def spec_from(arguments: argparse.Namespace) -> Json:

@@ -71,6 +71,17 @@ class Keyword(Text):
         return super().check(value).lower()
 
 
+class Choice(Keyword):
+    def __init__(self, *names: str) -> None:
+        super().__init__("NAME", "|".join(names), "one of " + ", ".join(names))
+
+    def parse(self, word: str) -> str:
+        return word.strip().lower().replace("_", "-")
+
+    def schema(self) -> Json:
+        return {"enum": self._pattern.split("|")}
+
+
 class Integer(Kind):
     metavar = "N"
 
@@ -121,6 +132,38 @@ class Quantity(Integer):
 
     def spell(self, value: Any) -> str:
         return units.compact_quantity(int(value))
+
+
+class CpuList(Kind):
+    """A list of CPU numbers in a spec, and `0,2,8-11` on a command line."""
+
+    metavar = "CPUS"
+    _MOST = 1024
+
+    def __init__(self, cpu: Integer) -> None:
+        self._cpu = cpu
+
+    def parse(self, word: str) -> list[int]:
+        cpus: list[int] = []
+        for item in re.split(r"[\s,]+", re.sub(r"\s*-\s*", "-", word.strip(" ,[]"))):
+            first, _, last = item.partition("-")
+            low, high = (self._cpu.check(self._cpu.parse(end)) for end in (first, last or first))
+            cpus += range(min(low, high), max(low, high) + 1)
+            self.check(cpus)
+        return cpus
+
+    def spell(self, value: Any) -> str:
+        return ",".join(str(int(cpu)) for cpu in value)
+
+    def check(self, value: object) -> tuple[int, ...]:
+        if not isinstance(value, list) or not 0 < len(value) <= self._MOST:
+            raise UserError(
+                f"{quoted(value)} is not a list of 1 to {self._MOST} CPUs, like [2, 3]."
+            )
+        return tuple(self._cpu.check(cpu) for cpu in value)
+
+    def schema(self) -> Json:
+        return {"type": "array", "items": self._cpu.schema(), "minItems": 1, "maxItems": self._MOST}
 
 
 class IpVersion(Kind):

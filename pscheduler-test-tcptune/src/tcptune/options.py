@@ -30,6 +30,8 @@ _NODE = kinds.Text(
 )
 _ALGORITHM = kinds.Keyword("NAME", "[A-Za-z0-9][A-Za-z0-9_-]{0,14}", "a name like cubic or bbr")
 _SWITCH = kinds.Switch()
+_SEND_METHOD = kinds.Choice("copy", "splice", "msg-zerocopy")
+_CPU = kinds.Integer(0, 8191)
 _DAY_S = 86400
 _RATE = kinds.Quantity("RATE", parse_rate_bps, 1000, 10 * 10**12)
 _WINDOW = kinds.Quantity(
@@ -96,6 +98,12 @@ GROUPS: dict[str, tuple[Option, ...]] = {
             (),
             "--no-zero-copy",
         ),
+        Option("send-method", _SEND_METHOD, "copy, splice (the default) or msg-zerocopy"),
+        Option("udp", _SWITCH, "send UDP at --bandwidth instead of TCP", ("-u",), "--tcp"),
+        Option("source-cpus", kinds.CpuList(_CPU), "like 0,2,8-11; default: near the NIC"),
+        Option("dest-cpus", kinds.CpuList(_CPU), "the same for the destination"),
+        Option("client-cpu-affinity", _CPU, "one CPU for the source"),
+        Option("server-cpu-affinity", _CPU, "one CPU for the destination"),
     ),
 }
 
@@ -108,9 +116,6 @@ REFUSED = {
     "reverse-connections": "swap source and dest and add reverse, so that the other end connects",
     "bandwidth-strict": "use fq-rate for a rate that is never exceeded",
     "burst-size": "use buffer-length with bandwidth to set the size of a burst",
-    "udp": "use the throughput test for UDP",
-    "client-cpu-affinity": "remove it, as streams are spread over the available cores",
-    "server-cpu-affinity": "remove it, as streams are spread over the available cores",
 }
 
 

@@ -13,6 +13,8 @@ End = Literal["source", "dest"]
 ENDS: tuple[End, End] = ("source", "dest")
 
 _DEFAULT_DURATION_MS = 10_000
+#: As in the stock test. UDP does not back off, so it never runs without a rate.
+_DEFAULT_UDP_BPS = 1_000_000
 
 
 class Trial(NamedTuple):
@@ -44,6 +46,10 @@ class Trial(NamedTuple):
     link_bps: int | None
     call_bytes: int | None
     zero_copy: bool | None
+    send_method: str | None
+    udp: bool
+    source_cpus: tuple[int, ...] | None
+    dest_cpus: tuple[int, ...] | None
     warnings: tuple[str, ...]
 
     @property
@@ -69,6 +75,10 @@ class Trial(NamedTuple):
 
 def other_end(end: End) -> End:
     return "dest" if end == "source" else "source"
+
+
+def _alone(cpu: int | None) -> tuple[int, ...] | None:
+    return None if cpu is None else (cpu,)
 
 
 def plan_trial(spec: object) -> Trial:
@@ -104,10 +114,14 @@ def plan_trial(spec: object) -> Trial:
         tos=value("ip-tos"),
         flow_label=value("flow-label"),
         pacing_bps=value("fq-rate"),
-        write_bps=value("bandwidth"),
+        write_bps=value("bandwidth", _DEFAULT_UDP_BPS if value("udp") else None),
         read_bps=value("read-rate"),
         link_bps=value("link-rate"),
         call_bytes=value("buffer-length"),
         zero_copy=value("zero-copy"),
+        send_method=value("send-method"),
+        udp=value("udp", False),
+        source_cpus=value("source-cpus") or _alone(value("client-cpu-affinity")),
+        dest_cpus=value("dest-cpus") or _alone(value("server-cpu-affinity")),
         warnings=tuple(warnings),
     )

@@ -10,6 +10,12 @@ from tcptune.errors import UserError, did_you_mean, quoted
 from tcptune.options import OPTIONS, REFUSED, SPEC_SCHEMA_VERSION
 
 _ADDRESS_FIELDS = ("source", "dest", "source-bind", "dest-bind", "local-address")
+_TCP_FIELDS = (
+    *("congestion", "mss", "no-delay", "application-window"),
+    *("fq-rate", "read-rate", "send-method"),
+)
+#: From room for the engine's header to the most that IPv4 carries.
+_DATAGRAM_BYTES = (32, 65507)
 
 
 def checked_values(spec: object) -> dict[str, Any]:
@@ -24,6 +30,7 @@ def checked_values(spec: object) -> dict[str, Any]:
         )
     values = {name: _checked(name, value) for name, value in spec.items() if name != "schema"}
     _check_ends(values)
+    _check_host_options(values)
     version = _implied_ip_version(values)
     return {**values, "ip-version": version} if version else values
 
@@ -60,6 +67,23 @@ def _check_ends(values: dict[str, Any]) -> None:
         raise UserError("There is no destination; give --dest HOST, or --loopback for one host.")
     if len({values[name] for name in ("source-bind", "local-address") if name in values}) > 1:
         raise UserError("source-bind and local-address name one setting but differ; keep one.")
+
+
+def _check_host_options(values: dict[str, Any]) -> None:
+    for many, one in (("source-cpus", "client-cpu-affinity"), ("dest-cpus", "server-cpu-affinity")):
+        if many in values and one in values:
+            raise UserError(f"{many} and {one} both place the same end; keep one.")
+    if not values.get("udp"):
+        return
+    for name in _TCP_FIELDS:
+        if values.get(name):
+            raise UserError(f"{name} has no meaning for UDP; remove it, or remove udp.")
+    if not _DATAGRAM_BYTES[0] <= values.get("buffer-length", 1400) <= _DATAGRAM_BYTES[1]:
+        raise UserError(
+            "With udp, buffer-length is a datagram's payload; give {} to {}.".format(
+                *_DATAGRAM_BYTES
+            )
+        )
 
 
 def _implied_ip_version(values: dict[str, Any]) -> int | None:

@@ -14,8 +14,7 @@ from typing import NamedTuple
 from tcpbench import addresses, faults
 from tcpbench.budget import milliseconds, setup_seconds, trial_budget
 from tcpbench.engine import Engine, EngineFault, OnProgress
-from tcpbench.host.facts import read_facts
-from tcpbench.orders import engine_orders
+from tcpbench.measure import measure
 from tcptune import Json
 from tcptune.errors import UserError
 from tcptune.plan import End, Trial, other_end
@@ -86,21 +85,21 @@ class Session:
     def _measure(self, trial: Trial, on_progress: OnProgress | None) -> Json:
         """Run this end of a trial, and return its participant result."""
         rtt_s = max(self._rtt_s(), trial.link_rtt_s or 0)
-        report = self._engine.ask(
-            "trial",
-            on_progress,
-            trial=self._trials_run,
+        measured = measure(
+            self._engine,
+            trial,
+            self._end,
+            number=self._trials_run,
+            link=self._link,
             budget=trial_budget(trial, rtt_s, self.time_left_s()),
-            **engine_orders(trial, self._end),
+            shares_facts=self._terms.shares_facts,
+            on_progress=on_progress,
         )
         self._trials_run += 1
-        result = self._outcome(trial, report.pop("fault"), report.pop("peer_fault"))
-        if report["streams"] and all(report["streams"]):
-            report["ip_version"] = addresses.Address(self.peer_address).version
-            result["measurement"] = report
-            if self._terms.shares_facts:
-                result["facts"] = read_facts(self.peer_address, self._link["local"])
-        return result
+        return {
+            **self._outcome(trial, measured.pop("fault"), measured.pop("peer_fault")),
+            **measured,
+        }
 
     def _outcome(self, trial: Trial, own: Json | None, peers: Json | None) -> Json:
         if own is None:

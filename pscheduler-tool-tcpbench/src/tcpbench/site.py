@@ -11,7 +11,7 @@ from tcptune.ini import parse_switch, read_ini, settings_path
 from tcptune.kinds import Integer
 from tcptune.options import MOST_STREAMS
 from tcptune.plan import Trial
-from tcptune.units import parse_seconds
+from tcptune.units import format_rate, parse_rate_bps, parse_seconds
 
 DEFAULT_PATH = "/etc/pscheduler/tool/tcpbench.conf"
 MOST_PORTS = 16
@@ -25,6 +25,7 @@ class Site(NamedTuple):
     ports: tuple[int, ...] = (5201, 5001, 5101)
     max_duration_s: float = 60.0
     max_streams: int = 16
+    max_udp_bps: int = 50_000_000
     audit: bool = True
 
     def objections(self, trial: Trial, host: str) -> list[str]:
@@ -41,6 +42,12 @@ class Site(NamedTuple):
             reasons.append(
                 f"{host} allows {self.max_streams} streams, not {trial.streams}; "
                 "lower parallel, " + cure.format("max-streams")
+            )
+        udp_bps = trial.streams * (trial.write_bps or 0) if trial.udp else 0
+        if udp_bps > self.max_udp_bps:
+            reasons.append(
+                f"{host} allows {format_rate(self.max_udp_bps)} of UDP over all streams, not "
+                f"{format_rate(udp_bps)}; lower bandwidth, " + cure.format("max-udp-rate")
             )
         return reasons
 
@@ -61,6 +68,7 @@ _SETTINGS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "ports": ("ports", parse_ports),
     "max-duration": ("max_duration_s", parse_seconds),
     "max-streams": ("max_streams", lambda text: _STREAMS.check(_STREAMS.parse(text))),
+    "max-udp-rate": ("max_udp_bps", parse_rate_bps),
     "audit": ("audit", parse_switch),
 }
 

@@ -1,38 +1,11 @@
-"""What the text and HTML forms of a result both show, as plain strings."""
+"""Which sections a formatted result has, and in what order."""
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from typing import Any, NamedTuple
-
 from tcptune import Json
 from tcptune.plan import Trial
-from tcptune.units import format_rate, format_size, format_time
-
-_ALWAYS_SHOWN = ("congestion", "send-buffer", "receive-buffer", "mss", "zero-copy")
-_SIZES = ("send-buffer", "receive-buffer", "application-window", "buffer-length")
-_RATES = ("fq-rate", "bandwidth", "read-rate")
-#: Beyond this many, the table of streams shows only the slowest and the fastest.
-_MOST_STREAM_ROWS = 16
-
-
-class Table(NamedTuple):
-    header: tuple[str, ...]
-    rows: list[tuple[str, ...]]
-    #: How many columns, from the first, hold words and not figures.
-    word_columns: int = 1
-
-
-class Item(NamedTuple):
-    text: str
-    #: Lines to copy, which must not be wrapped.
-    code: tuple[str, ...] = ()
-
-
-class Section(NamedTuple):
-    title: str
-    table: Table | None = None
-    items: tuple[Item, ...] = ()
+from tcptune.report.measurements import measurement_sections
+from tcptune.report.section import Item, Section
 
 
 def heading(trial: Trial, result: Json) -> str:
@@ -50,127 +23,8 @@ def sections(trial: Trial, result: Json) -> list[Section]:
     """The sections that have something to show. The conclusion is last, next to the prompt."""
     found = []
     if "intervals" in result:
-        found += [_intervals(result), _streams(result), _settings(trial, result), _totals(result)]
+        found += measurement_sections(trial, result)
     found.append(Section("Warnings", items=tuple(map(Item, result.get("warnings", ())))))
     if not result["succeeded"]:
         found.append(Section("Failed", items=(Item(result["error"]),)))
     return [section for section in found if section.table or section.items]
-
-
-def _shown(value: Any, form: Any) -> str:
-    return "-" if value is None else str(form(value))
-
-
-def _microseconds(value: float) -> str:
-    return format_time(value / 1e6)
-
-
-def _intervals(result: Json) -> Section:
-    series = result["series"]["json"]
-    intervals = [interval["summary"] for interval in result["intervals"]["json"]]
-    limits = [
-        one["limit"] for one in result.get("diagnosis", {}).get("json", {}).get("intervals", ())
-    ]
-    edges = [interval["end"] for interval in intervals]
-    decimals = next(n for n in (1, 2, 3) if n == 3 or all(round(e, n) == e for e in edges))
-
-    def summed(column: str, time_s: float) -> int | None:
-        row = bisect_left(series[0]["time"], time_s)
-        return sum(one[column][row] for one in series) if column in series[0] else None
-
-    rows = [
-        (
-            f"{one['start']:.{decimals}f}-{one['end']:.{decimals}f}" + "*" * one["omitted"],
-            *limits[index : index + 1],
-            format_rate(one["throughput-bits"]),
-            _shown(one.get("tcp-window-size"), format_size),
-            _shown(summed("rwnd", one["end"]), format_size),
-            _shown(summed("send-buffer", one["end"]), format_size),
-            _shown(one.get("rtt"), _microseconds),
-            _shown(one.get("retransmits"), str),
-        )
-        for index, one in enumerate(intervals)
-    ]
-    words = ("Seconds", "Limit") if limits else ("Seconds",)
-    header = (*words, "Delivered", "cwnd", "rwnd", "Send buf", "RTT", "Retrans")
-    notes = []
-    if result["omit"]:
-        notes.append(Item("* Omitted from the totals."))
-    if len(series) > 1:
-        notes.append(Item("Windows and buffers are summed over the streams."))
-    return Section("Intervals", Table(header, rows, len(words)), tuple(notes))
-
-
-def _streams(result: Json) -> Section:
-    streams = result.get("summary", {}).get("json", {}).get("streams", [])
-    if len(streams) < 2:
-        return Section("Streams")
-    title = "Streams"
-    if len(streams) > _MOST_STREAM_ROWS:
-        ranked, half = (
-            sorted(streams, key=lambda one: one["throughput-bits"]),
-            _MOST_STREAM_ROWS // 2,
-        )
-        title = f"Streams (the {half} slowest and the {half} fastest)"
-        streams = ranked[:half] + ranked[-half:]
-    rows: list[tuple[str, ...]] = [
-        (
-            str(one["stream-id"]),
-            format_rate(one["throughput-bits"]),
-            _shown(one.get("rtt"), _microseconds),
-            _shown(one.get("retransmits"), str),
-        )
-        for one in streams
-    ]
-    return Section(title, Table(("Stream", "Delivered", "RTT", "Retrans"), rows))
-
-
-def _setting_value(name: str, value: Any) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return _shown(value, format_size if name in _SIZES else format_rate if name in _RATES else str)
-
-
-def _applied(name: str, setting: Json | None) -> str:
-    if setting is None:
-        return ""
-    text = _setting_value(name, setting["applied"])
-    if setting.get("end") not in (None, setting["applied"]):
-        return f"{text} -> {format_size(setting['end'])}"
-    return f"{text} ({setting['path']})" if "path" in setting else text
-
-
-def _settings(trial: Trial, result: Json) -> Section:
-    by_role = [result["settings"]["json"].get(end, {}) for end in (trial.sender, trial.receiver)]
-    rows: list[tuple[str, ...]] = []
-    notes: list[str] = []
-    for name in dict.fromkeys([*_ALWAYS_SHOWN, *by_role[0], *by_role[1]]):
-        at_ends = [settings.get(name) for settings in by_role]
-        present = [setting for setting in at_ends if setting]
-        asked = next((setting["asked"] for setting in present), None)
-        # window-size already shows as the two buffers.
-        if present and name != "window-size" and (asked is not None or name in _ALWAYS_SHOWN):
-            rows.append((name, _setting_value(name, asked), *(_applied(name, s) for s in at_ends)))
-            notes += [setting["note"] for setting in present if "note" in setting]
-    table = Table(("Option", "Asked", "Applied at the sender", "At the receiver"), rows, 4)
-    fresh = (note for note in dict.fromkeys(notes) if note not in result["warnings"])
-    return Section("Settings", table, tuple(map(Item, fresh)))
-
-
-def _totals(result: Json) -> Section:
-    if "throughput" not in result:
-        return Section("Totals")
-    delivered_bytes = result["summary"]["json"]["summary"]["throughput-bytes"]
-    delivered = (
-        f"{format_rate(result['throughput'])} delivered: "
-        f"{format_size(delivered_bytes)} in {format_time(result['duration'])}."
-    )
-    items = [Item(delivered)]
-    if "rtt" in result:
-        items.append(
-            Item(
-                f"{result['retransmits']:,} retransmits. RTT {format_time(result['rtt'])} on "
-                f"average, {_shown(result.get('min-rtt'), format_time)} at least."
-            )
-        )
-    return Section("Totals", items=tuple(items))

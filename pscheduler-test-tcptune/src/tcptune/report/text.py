@@ -6,7 +6,8 @@ import textwrap
 
 from tcptune import Json
 from tcptune.plan import Trial
-from tcptune.report.layout import Section, Table, heading, sections
+from tcptune.report.layout import heading, sections
+from tcptune.report.section import Section, Table
 
 WIDTH = 100
 _INDENT = "  "
