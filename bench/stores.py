@@ -28,6 +28,7 @@ from tcptune_telemetry.archive import archive_record
 from tcptune_telemetry.names import SAMPLE_METRICS
 
 STREAMS, SAMPLES_PER_STREAM = 100, 1000
+WARM_UP_RUNS = 3
 ROUNDS = 3
 MOST_TIMES_CURL = 3.0
 MOST_MEMORY_MB = 200
@@ -121,12 +122,14 @@ def curl_seconds(store, folder):
 
 def report(name, data, curl):
     """Print one store's row. `curl` times the same requests; the embedded store has none."""
-    delivery_seconds(data)
+    # OpenSearch gets faster for its first few runs, which would count against whoever goes first.
+    for _ in range(WARM_UP_RUNS):
+        delivery_seconds(data)
     rounds = [
-        (curl() if curl else 0.0, delivery_seconds(data), *archiver_cost(new_record(), data))
+        (delivery_seconds(data), curl() if curl else 0.0, *archiver_cost(new_record(), data))
         for _ in range(ROUNDS)
     ]
-    curl_s, delivery_s, whole_s, cpu_s, peak_mb = map(statistics.median, zip(*rounds))
+    delivery_s, curl_s, whole_s, cpu_s, peak_mb = map(statistics.median, zip(*rounds))
     tenfold = archiver_cost(new_record(scale=10), data)
     growths = tenfold.seconds / whole_s, tenfold.cpu_seconds / cpu_s, tenfold.peak_mb / peak_mb
     # Only the archiver's own growth is judged: the time also has the server's and the disk's.

@@ -137,7 +137,11 @@ class InfluxDB(Store):
 class PromQLStore(Store):
     holds_text = False
 
+    def flush(self):
+        """Make what was written visible."""
+
     def query(self, expression, time_ms):
+        self.flush()
         return self.ask("/api/v1/query", query=expression, time=time_ms / 1000)["data"]["result"]
 
     def rows(self, kind, source):
@@ -195,10 +199,9 @@ class VictoriaMetrics(PromQLStore):
             "-search.latencyOffset=0s",
         ]
 
-    def query(self, expression, time_ms):
+    def flush(self):
         self._wait_until_parsed()
         self.ask("/internal/force_flush")
-        return super().query(expression, time_ms)
 
     def _wait_until_parsed(self):
         """It answers a write before it has parsed it."""

@@ -15,7 +15,7 @@ DOWNLOAD_TIMEOUT_S = 120
 #: OpenSearch 2 dies at start on the newest Java.
 OPENSEARCH_PACKAGES = {"2": ["opensearch=2.19.1", "openjdk=21"], "3": ["opensearch=3.5.0"]}
 
-_failed_downloaders = {}
+_failures = {}
 
 
 class Missing(Exception):
@@ -79,18 +79,18 @@ def _cached(name):
 
 
 def _download(command, folder):
-    """A downloader that timed out is not tried again, so an offline machine waits once."""
-    program = command[0]
+    """What failed is not tried again, nor is a downloader that hung: offline, tests wait once."""
+    program, package = command[0], command[-1]
     if not shutil.which(program):
-        raise Missing(f"{program} is not installed, so {command[-1]} cannot be fetched")
-    if program in _failed_downloaders:
-        raise Missing(_failed_downloaders[program])
-    try:
-        done = subprocess.run(
-            command, cwd=folder, capture_output=True, text=True, timeout=DOWNLOAD_TIMEOUT_S
-        )
-    except subprocess.TimeoutExpired:
-        _failed_downloaders[program] = f"{program} got nothing in {DOWNLOAD_TIMEOUT_S} s"
-        raise Missing(_failed_downloaders[program]) from None
-    if done.returncode:
-        raise Missing(f"{program} cannot fetch {command[-1]}: {done.stderr.strip()[-200:]}")
+        raise Missing(f"{program} is not installed, so {package} cannot be fetched")
+    if not _failures.keys() & {program, package}:
+        try:
+            done = subprocess.run(
+                command, cwd=folder, capture_output=True, text=True, timeout=DOWNLOAD_TIMEOUT_S
+            )
+            if done.returncode == 0:
+                return
+            _failures[package] = f"{program} cannot fetch {package}: {done.stderr.strip()[-200:]}"
+        except subprocess.TimeoutExpired:
+            _failures[program] = f"{program} did not finish a download in {DOWNLOAD_TIMEOUT_S} s"
+    raise Missing(_failures.get(package) or _failures[program])

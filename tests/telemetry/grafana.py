@@ -14,7 +14,7 @@ ALL = object()
 
 
 class Dashboard:
-    def __init__(self, store, uid, from_ms, to_ms, **chosen):
+    def __init__(self, store, uid, from_ms, to_ms, /, **chosen):
         _, self.kind, name = uid.split("-")
         self.model = json.loads((DASHBOARDS / self.kind / f"{name}.json").read_text())
         assert self.model["uid"] == uid
@@ -39,6 +39,7 @@ class Dashboard:
             return {bucket["key"] for bucket in found["aggregations"]["1"]["buckets"]}
         selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", query).groups()
         window = {"start": self.from_ms / 1000, "end": self.to_ms / 1000}
+        self.store.flush()
         match = {"match[]": self._filled(selector)}
         return set(self.store.ask(f"/api/v1/label/{label}/values", **match, **window)["data"])
 
