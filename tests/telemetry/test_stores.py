@@ -120,6 +120,14 @@ def test_missing_columns_and_values_are_left_out(store):
     )
 
 
+def test_a_udp_run_has_its_loss_and_jitter(store):
+    record = tcptune_record()
+    figures = {"offered-throughput": 4e8, "loss": 0.125, "jitter": 0.00025}
+    record["result"].update(protocol="udp", udp=figures)
+    (row,) = store.rows("tcptune_run", put(store, record))
+    assert [row["offered_bps"], row["loss_share"], row["jitter_seconds"]] == [*figures.values()]
+
+
 def test_labels_stay_text(store):
     labels = {
         "punctuation": "a,b=c \"d\" 'e' {f} 100%s %d",

@@ -36,6 +36,9 @@ RUN_FIELDS: dict[str, type] = {
     "limit_share": float,
     "verdict": str,
     "advice": str,
+    "offered_bps": float,
+    "loss_share": float,
+    "jitter_seconds": float,
 }
 
 
@@ -117,6 +120,14 @@ SAMPLE_METRICS = (
     Metric("receiver_cpu_share", "receiver-cpu", float, max),
     Metric("sender_cpu_wait_share", "sender-cpu-wait", float, max),
     Metric("receiver_cpu_wait_share", "receiver-cpu-wait", float, max),
+    Metric("offered_bps", "offered", float, sum),
+    Metric("datagrams_sent", "datagrams-sent", int, sum),
+    Metric("datagrams_received", "datagrams-received", int, sum),
+    Metric("datagrams_lost", "lost", int, sum),
+    Metric("datagrams_reordered", "reordered", int, sum),
+    Metric("datagrams_duplicated", "duplicates", int, sum),
+    Metric("jitter_seconds", "jitter", float, mean),
+    Metric("queue_delay_seconds", "queue-delay", float, mean),
 )
 
 #: A task's own labels may not take these. The last row means something to a store or to

@@ -133,7 +133,7 @@ def _fields(record: Json, start_ms: int) -> Json:
 
 
 def _tcptune_figures(result: Json) -> Json:
-    diagnosis = as_object(result, "diagnosis")
+    diagnosis, udp = as_object(result, "diagnosis"), as_object(result, "udp")
     advice = (as_text(entry.get("text"), _LONGEST_SENTENCES) for entry in advice_of(result))
     return {
         "omit": result.get("omit"),
@@ -147,6 +147,9 @@ def _tcptune_figures(result: Json) -> Json:
         "limit_share": diagnosis.get("share"),
         "verdict": diagnosis.get("summary"),
         "advice": " ".join(filter(None, advice)),
+        "offered_bps": udp.get("offered-throughput"),
+        "loss_share": udp.get("loss"),
+        "jitter_seconds": udp.get("jitter"),
     }
 
 

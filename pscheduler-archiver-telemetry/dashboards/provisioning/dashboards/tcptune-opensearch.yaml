@@ -4,4 +4,4 @@ providers:
     folder: tcptune
     type: file
     options:
-      path: /usr/share/pscheduler-archiver-telemetry/dashboards/opensearch
+      path: /usr/share/tcpbench/dashboards/opensearch

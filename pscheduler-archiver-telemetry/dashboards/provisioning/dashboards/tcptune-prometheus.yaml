@@ -4,4 +4,4 @@ providers:
     folder: tcptune
     type: file
     options:
-      path: /usr/share/pscheduler-archiver-telemetry/dashboards/prometheus
+      path: /usr/share/tcpbench/dashboards/prometheus

@@ -23,7 +23,7 @@ from tcptune_telemetry.untrusted import as_list, as_number, as_object
 
 TEMPLATE_NAME = "pscheduler_tcptune_telemetry"
 #: Raise it when a field is added. An older release leaves a newer template alone.
-_TEMPLATE_VERSION = 1
+_TEMPLATE_VERSION = 2
 _KINDS = (names.RUN, names.INTERVAL, names.SAMPLE)
 _FIELD_TYPES = {int: "long", float: "double", str: "keyword"}
 _REPLY_FILTER = "filter_path=error.reason,items.*.status,items.*.error.reason"
