@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import random
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,6 +16,7 @@ _ROOMY_BUFFERS = "4096 131072 134217728"
 #: Several cases run at once on a small machine, and none may be held by its CPU.
 _HIGHEST_BPS = 600e6
 _LARGEST_WINDOW_BYTES = 3 * MIB
+FREE_CPU, CROWDED_CPU = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
 
 #: A flow that gets this share of what the path can carry fills it; below the second, it does not.
 _FULL_SHARE, _NOT_FULL_SHARE = 0.85, 0.65
@@ -25,6 +27,8 @@ class Case(NamedTuple):
     planted: str
     path: Path
     spec: Json
+    #: Busy loops to run on `CROWDED_CPU` during the test.
+    hogs: int = 0
 
     def payload_capacity_bps(self) -> float:
         path = self.path
@@ -227,3 +231,23 @@ def draw_case(seed: int) -> Case:
     source, dest = sysctls[::-1] if spec["reverse"] else sysctls
     path = Path(draft.rtt_s, mtu=draft.mtu, source_sysctls=source, dest_sysctls=dest, **draft.path)
     return Case(seed, planted, path, spec)
+
+
+def draw_cpu_case(seed: int) -> Case:
+    """Tiny reads and writes, and one end on a crowded core. Such a case must run alone."""
+    planted = ("sender-cpu", "receiver-cpu")[seed % 2]
+    draft = _Draft(seed)
+    choose = draft.random.choice
+    # A write costs more than a read, so a sender is the limit even on a core of its own.
+    hogs = choose([0, 1, 3] if planted == "sender-cpu" else [6, 8])
+    is_source_crowded = (planted == "sender-cpu") != draft.spec["reverse"]
+    cpus = [[CROWDED_CPU], [FREE_CPU]] if is_source_crowded else [[FREE_CPU], [CROWDED_CPU]]
+    spec = {
+        **draft.spec,
+        **dict(zip(("source-cpus", "dest-cpus"), cpus)),
+        "parallel": choose([1, 1, 2, 4]),
+        "buffer-length": round(draft.spread(16, 48)),
+        "duration": "PT3S",
+    }
+    path = Path(round(draft.spread(0.001, 0.03), 4), rate_bps=5e9, seed=seed)
+    return Case(seed, planted, path, spec, hogs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tcptune import Json
 from tcptune.plan import Trial
+from tcptune.report import verdict
 from tcptune.report.measurements import measurement_sections
 from tcptune.report.section import Item, Section
 
@@ -25,6 +26,10 @@ def sections(trial: Trial, result: Json) -> list[Section]:
     if "intervals" in result:
         found += measurement_sections(trial, result)
     found.append(Section("Warnings", items=tuple(map(Item, result.get("warnings", ())))))
+    if "diagnosis" in result:
+        found.insert(-1, verdict.figures_section(result))
+        found.insert(-1, verdict.audit_section(trial, result))
+        found += [verdict.verdict_section(result), verdict.advice_section(trial, result)]
     if not result["succeeded"]:
         found.append(Section("Failed", items=(Item(result["error"]),)))
     return [section for section in found if section.table or section.items]

@@ -1,0 +1,99 @@
+"""The textbook figures of a run, which stand beside its verdict."""
+
+from __future__ import annotations
+
+import math
+
+from tcptune import Json
+from tcptune.diagnosis.flow import Flow, Stretch, dig, mean, ratio
+from tcptune.diagnosis.path_rules import has_queue, loss_events, queue_delay_s
+from tcptune.units import format_rate, format_time
+
+#: The square root of 3/2, for periodic loss and an ACK for every segment.
+_MATHIS_CONSTANT = math.sqrt(1.5)
+_STANDING_QUEUE_S = 0.005
+_STANDING_QUEUE_SHARE_OF_RTT = 0.5
+
+
+def mathis_bps(mss_bytes: float, rtt_s: float, loss_share: float) -> float:
+    """The most that one reno stream gets (Mathis, Semke, Mahdavi and Ott, 1997)."""
+    return _MATHIS_CONSTANT * mss_bytes * 8 / (rtt_s * math.sqrt(loss_share))
+
+
+def efficiency(sent_bytes: float, retransmitted_bytes: float) -> float:
+    """RFC 6349's TCP efficiency."""
+    return 1 - ratio(retransmitted_bytes, sent_bytes)
+
+
+def buffer_delay(mean_rtt_s: float, baseline_rtt_s: float) -> float:
+    """RFC 6349's buffer delay, as a share of the baseline."""
+    return max(0.0, mean_rtt_s / baseline_rtt_s - 1)
+
+
+def fairness(rates: list[float]) -> float:
+    """Jain's index: 1 for equal rates, 1/n if one of n streams has everything."""
+    return ratio(sum(rates) ** 2, len(rates) * sum(rate**2 for rate in rates))
+
+
+def loss_event_share(stretch: Stretch) -> float:
+    return ratio(loss_events(stretch) * stretch.flow.mss_bytes, stretch.sent_bytes)
+
+
+def figures(flow: Flow, measured: Stretch, settled: Stretch) -> Json:
+    """`measured` is all the time after `omit`; `settled` leaves out the ramp-up as well."""
+    rtt_s = max(settled.typical("rtt"), flow.min_rtt_s)
+    loss_share = loss_event_share(settled)
+    repeated_bytes = (
+        measured.total("bytes-retransmitted") or measured.retransmit_share * measured.sent_bytes
+    )
+
+    def ceiling_bps(column: str) -> float | None:
+        return settled.summed_median(column) * 8 / rtt_s or None
+
+    return {
+        "bandwidth-delay-product": round(
+            (flow.link_bps or settled.throughput_bps) * flow.min_rtt_s / 8
+        ),
+        "link-rate": flow.link_bps and float(flow.link_bps),
+        "payload-ceiling": flow.payload_ceiling_bps,
+        "share-of-payload-ceiling": flow.payload_ceiling_bps
+        and measured.throughput_bps / flow.payload_ceiling_bps,
+        "rwnd-ceiling": ceiling_bps("rwnd"),
+        "send-buffer-ceiling": ceiling_bps("send-buffer"),
+        "cwnd-ceiling": ceiling_bps("cwnd"),
+        "mathis-bound": len(flow.series) * mathis_bps(flow.mss_bytes, rtt_s, loss_share)
+        if loss_share
+        else None,
+        "efficiency": efficiency(measured.sent_bytes, repeated_bytes),
+        "buffer-delay": buffer_delay(
+            mean([mean(s.counts("rtt")) for s in measured.streams]), flow.min_rtt_s
+        ),
+        "fairness": fairness([stream.throughput_bps for stream in measured.streams]),
+    }
+
+
+def has_standing_queue(settled: Stretch) -> bool:
+    least_s = max(_STANDING_QUEUE_S, _STANDING_QUEUE_SHARE_OF_RTT * settled.flow.min_rtt_s)
+    return queue_delay_s(settled) >= least_s and has_queue(settled)
+
+
+def warnings(flow: Flow, settled: Stretch) -> list[str]:
+    found = []
+    if has_standing_queue(settled):
+        found.append(
+            f"A standing queue added {format_time(queue_delay_s(settled))} or more to the path's "
+            f"{format_time(flow.min_rtt_s)}, which delays all other traffic through it."
+        )
+    mtu = dig(flow.result, "settings", "json", flow.trial.sender, "mss", "path-mtu")
+    if mtu and not flow.trial.loopback and flow.mss_bytes < 0.9 * (mtu - flow.header_bytes):
+        cause = "mss in the spec" if flow.trial.mss_bytes else "the receiver's MTU, or a middlebox"
+        found.append(
+            f"Segments carried {flow.mss_bytes} bytes, though the MTU of {mtu} on {flow.sender} "
+            f"allows {mtu - flow.header_bytes}; the cause is {cause}."
+        )
+    if flow.trial.link_bps and not flow.stated_link_bps:
+        found.append(
+            f"The rate was above the link-rate given, {format_rate(flow.trial.link_bps)}, "
+            "so the verdict does not use it."
+        )
+    return found

@@ -1,0 +1,186 @@
+"""A run's data as the rules read it: all streams, or any stretch of their samples."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from tcptune import Json
+from tcptune.plan import End, Trial
+from tcptune.result.series import Series
+
+#: Ethernet's header, checksum, preamble and gap; then the IP and TCP headers.
+_FRAMING_BYTES = 38
+_HEADER_BYTES = {4: 40, 6: 60}
+_TIMESTAMP_BYTES = 12
+
+
+def quantile(values: list[Any], share: float) -> float:
+    """0.0 for no values, so that a column which the kernel lacks is never evidence."""
+    return float(sorted(values)[min(len(values) - 1, int(share * len(values)))]) if values else 0.0
+
+
+def median(values: list[Any]) -> float:
+    return quantile(values, 0.5)
+
+
+def mean(values: list[Any]) -> float:
+    return float(sum(values) / len(values)) if values else 0.0
+
+
+def ratio(part: float, whole: float) -> float:
+    return part / whole if whole else 0.0
+
+
+class Flow:
+    """A whole successful TCP run."""
+
+    def __init__(self, trial: Trial, result: Json) -> None:
+        self.trial = trial
+        self.result = result
+        self.series: list[Series] = result["series"]["json"]
+        #: Sample i covers the time from `edges_s[i]` to `edges_s[i + 1]`.
+        self.edges_s: list[float] = [0.0, *self.series[0]["time"]]
+        self.sample_count = len(self.edges_s) - 1
+        self.is_bbr = result.get("congestion", "").startswith("bbr")
+        self.min_rtt_s: float = max(result.get("min-rtt") or result["rtt"], 1e-6)
+        self.mss_bytes: int = max(1, self.series[0]["mss"][-1])
+        self.header_bytes = _HEADER_BYTES[result["ip-version"]] + _TIMESTAMP_BYTES
+        self.sender = trial.host(trial.sender)
+        self.receiver = trial.host(trial.receiver)
+
+    def part(self, first: int, after: int) -> Stretch:
+        return Stretch(self, first, after)
+
+    def fact(self, end: End, *keys: str) -> Any:
+        return dig(self.result, "hosts", "json", end, "facts", *keys)
+
+    @cached_property
+    def interface_bps(self) -> float | None:
+        """The slower of the two hosts' links, where either is known."""
+        key = "stream-speed" if len(self.series) == 1 else "speed"
+        speeds = (self.fact(end, "interface", key) for end in ("source", "dest"))
+        known = [bps for bps in speeds if isinstance(bps, (int, float)) and 1e3 < bps < 1e14]
+        return min(known, default=None)
+
+    @cached_property
+    def stated_link_bps(self) -> float | None:
+        """`link-rate`, unless the run itself shows it to be wrong."""
+        link_bps = self.trial.link_bps
+        return link_bps if link_bps and self.result["throughput"] <= 1.05 * link_bps else None
+
+    @cached_property
+    def link_bps(self) -> float | None:
+        return min(filter(None, (self.stated_link_bps, self.interface_bps)), default=None)
+
+    @cached_property
+    def payload_ceiling_bps(self) -> float | None:
+        """What is left of the link's rate after every header."""
+        wire_bytes = self.mss_bytes + self.header_bytes + _FRAMING_BYTES
+        return self.link_bps and self.link_bps * self.mss_bytes / wire_bytes
+
+
+class Stretch:
+    """The samples from `first` up to `after`, of every stream."""
+
+    def __init__(self, flow: Flow, first: int, after: int) -> None:
+        self.flow = flow
+        self.first, self.after = first, after
+        self.start_s, self.end_s = flow.edges_s[first], flow.edges_s[after]
+        self.seconds = self.end_s - self.start_s
+        self.streams = [StreamStretch(self, series) for series in flow.series]
+
+    def total(self, column: str) -> float:
+        return sum(stream.total(column) for stream in self.streams)
+
+    def summed_median(self, column: str) -> float:
+        return sum(stream.median(column) for stream in self.streams)
+
+    def typical(self, column: str) -> float:
+        """The median stream's median."""
+        return median([stream.median(column) for stream in self.streams])
+
+    @cached_property
+    def steps_s(self) -> list[float]:
+        edges = self.flow.edges_s[self.first : self.after + 1]
+        return [end - start for start, end in zip(edges, edges[1:])]
+
+    @cached_property
+    def throughput_bps(self) -> float:
+        return sum(stream.throughput_bps for stream in self.streams)
+
+    @cached_property
+    def retransmit_share(self) -> float:
+        return ratio(self.total("retransmits") * self.flow.mss_bytes, self.sent_bytes)
+
+    @cached_property
+    def sent_bytes(self) -> float:
+        repeated_bytes = self.total("retransmits") * self.flow.mss_bytes
+        return self.total("bytes-sent") or self.total("bytes-acked") + repeated_bytes
+
+
+class StreamStretch:
+    """One stream's part of a stretch.
+
+    Every ten seconds BBR empties the path to measure its RTT. Those samples say nothing about
+    the limit, so `levels` and `cruising_bps` leave them out.
+    """
+
+    def __init__(self, stretch: Stretch, series: Series) -> None:
+        self._stretch = stretch
+        self._series = series
+
+    def counts(self, column: str) -> list[Any]:
+        return self._series.get(column, [])[self._stretch.first : self._stretch.after]
+
+    def total(self, column: str) -> float:
+        return float(sum(self.counts(column)))
+
+    def levels(self, column: str) -> list[Any]:
+        values = self.counts(column)
+        if values and self._usable:
+            return [values[index] for index in self._usable]
+        return values
+
+    def median(self, column: str) -> float:
+        values = self.levels(column)
+        return median(
+            [value for value in values if value is not None] if None in values else values
+        )
+
+    def median_ratio(self, part: str, whole: str) -> float:
+        """A zero `whole` counts as used up."""
+        return median([a / b if b else 1.0 for a, b in zip(self.levels(part), self.levels(whole))])
+
+    def growth(self, column: str) -> float:
+        """The last value over the one just before the stretch."""
+        values = self._series.get(column)
+        return (
+            ratio(values[self._stretch.after - 1], values[max(0, self._stretch.first - 1)])
+            if values
+            else 1.0
+        )
+
+    @cached_property
+    def throughput_bps(self) -> float:
+        rates, steps_s = self.counts("throughput"), self._stretch.steps_s
+        return sum(rate * step for rate, step in zip(rates, steps_s)) / self._stretch.seconds
+
+    @cached_property
+    def cruising_bps(self) -> float:
+        return mean(self.levels("throughput")) if self._usable else self.throughput_bps
+
+    @cached_property
+    def _usable(self) -> list[int] | None:
+        """The samples outside ProbeRTT, or None if there is no need to choose."""
+        gains = self.counts("bbr-cwnd-gain")
+        if 1.0 not in gains:
+            return None
+        # The sample after one is still part of the dip.
+        return [i for i, pair in enumerate(zip([0, *gains], gains)) if 1.0 not in pair] or None
+
+
+def dig(document: Any, *keys: str) -> Any:
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document

@@ -1,0 +1,105 @@
+"""Cutting a run into its ramp-up and spans long enough to judge, and naming each one's limit."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections import Counter
+from itertools import accumulate
+from typing import NamedTuple
+
+from tcptune.diagnosis import limits, path_rules, stream_rules
+from tcptune.diagnosis.flow import Flow, Stretch, dig
+from tcptune.diagnosis.path_rules import PathHistory
+from tcptune.plan import End
+
+_SPAN_S = 0.5
+_SPAN_ROUND_TRIPS = 4
+_SPAN_SAMPLES = 5
+_SETTLED_SHARE = 0.85
+#: A core that spends this much in the network stack drops or delays what else arrives.
+_SATURATED_SOFTIRQ = 0.85
+
+
+class Phase(NamedTuple):
+    stretch: Stretch
+    limit: str
+
+
+def judge_phases(flow: Flow) -> tuple[list[Phase], PathHistory]:
+    ramp_end = _ramp_end(flow)
+    spans = _spans(flow, ramp_end)
+    history = PathHistory(flow, spans)
+    ramp = [Phase(flow.part(0, ramp_end), limits.RAMP_UP)] if ramp_end else []
+    return ramp + [Phase(span, _limit(span, history)) for span in spans], history
+
+
+def _ramp_end(flow: Flow) -> int:
+    """The number of samples before the rate first nears that of the run's second half."""
+    edges_s, count = flow.edges_s, flow.sample_count
+    rates = map(sum, zip(*(series["throughput"] for series in flow.series)))
+    bits = [0.0, *accumulate(rate * (b - a) for rate, a, b in zip(rates, edges_s, edges_s[1:]))]
+    late_bps = (bits[-1] - bits[count // 2]) / (edges_s[-1] - edges_s[count // 2])
+    # A loss ends slow start. What follows is the loss's doing, though the rate may still climb.
+    latest = count if flow.is_bbr else min(count, path_rules.first_retransmission(flow))
+    # Slow start takes no more than this at any rate; a longer lull has some other cause.
+    longest_s = 30 * flow.min_rtt_s + 0.2
+    for first in range(int(latest)):
+        # Over a whole round trip, since a window may arrive as one burst.
+        after = min(count, bisect_left(edges_s, edges_s[first] + flow.min_rtt_s, first + 1))
+        seconds = max(edges_s[after] - edges_s[first], flow.min_rtt_s)
+        is_settled = bits[after] - bits[first] >= _SETTLED_SHARE * late_bps * seconds
+        if is_settled or edges_s[first + 1] > longest_s:
+            return first
+    return int(latest)
+
+
+def _spans(flow: Flow, first: int) -> list[Stretch]:
+    samples, seconds = flow.sample_count - first, flow.edges_s[-1] - flow.edges_s[first]
+    if not samples:
+        return []
+    span_s = max(min(_SPAN_S, seconds / 4), _SPAN_ROUND_TRIPS * flow.min_rtt_s)
+    count = max(
+        1, min(math.floor(seconds / span_s + 1e-9), max(min(4, samples), samples // _SPAN_SAMPLES))
+    )
+    cuts = [first + samples * index // count for index in range(count + 1)]
+    return [flow.part(*pair) for pair in zip(cuts, cuts[1:])]
+
+
+def _limit(span: Stretch, history: PathHistory) -> str:
+    flow = span.flow
+    if limit := _majority([stream_rules.program_limit(flow, one) for one in span.streams]):
+        return limit
+    if path_rules.fills_link(span):
+        return limits.BOTTLENECK
+    if limit := _majority([stream_rules.cpu_limit(one) for one in span.streams]):
+        return limit
+    if path_rules.has_queue(span):
+        # A window that is full as well only sets the length of the queue.
+        return _softirq_limit(flow) or limits.BOTTLENECK
+    limit = _majority([stream_rules.window_limit(flow, span, one) for one in span.streams])
+    if limit == stream_rules.NETWORK:
+        return _softirq_limit(flow) or history.limit(span)
+    if limit in (None, limits.INCONCLUSIVE):
+        return _softirq_limit(flow) or limits.INCONCLUSIVE
+    return str(limit)
+
+
+def _majority(votes: list[str | None]) -> str | None:
+    """The limit of at least half of the streams."""
+    ranked = Counter(filter(None, votes)).most_common(1)
+    return ranked[0][0] if ranked and 2 * ranked[0][1] >= len(votes) else None
+
+
+def softirq_share(flow: Flow, end: End) -> float:
+    share = dig(flow.result, "cost", "json", end, "busiest-core-softirq")
+    return share if isinstance(share, float) else 0.0
+
+
+def _softirq_limit(flow: Flow) -> str | None:
+    """A core that handles the NIC's interrupts can be full while our own threads idle."""
+    if softirq_share(flow, flow.trial.receiver) >= _SATURATED_SOFTIRQ:
+        return limits.RECEIVER_CPU
+    if softirq_share(flow, flow.trial.sender) >= _SATURATED_SOFTIRQ:
+        return limits.SENDER_CPU
+    return None

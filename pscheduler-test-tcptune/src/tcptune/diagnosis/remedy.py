@@ -1,0 +1,241 @@
+"""One piece of advice being built: the changes that let a run reach a target rate."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+from tcptune import Json, buffers
+from tcptune.diagnosis.flow import Flow, dig, ratio
+from tcptune.options import MOST_STREAMS
+from tcptune.plan import End
+from tcptune.units import GIB, KIB, format_rate, format_size, iso_duration
+
+Side = Literal["send", "receive"]
+
+#: With no link rate to aim for, advice makes room for this many times the present rate.
+UNKNOWN_LINK_GAIN = 4
+#: Slow start adds a half at least in each round trip, and then the buffers must catch up.
+_SLOW_START_GROWTH = 1.5
+_SETTLING_ROUND_TRIPS = 6
+_FIRST_WINDOW_SEGMENTS = 10
+#: What a host allows a scheduled task unless its settings say more.
+_USUAL_TRAFFIC_CAP_S = 60
+#: BBR spends about this share of its time emptying the path.
+_BBR_DUTY = 0.97
+
+_RATE_CAPS = ("fq-rate", "bandwidth", "read-rate")
+_AUTOTUNING = {"send": "net.ipv4.tcp_wmem", "receive": "net.ipv4.tcp_rmem"}
+_SET_MAXIMUM = {"send": "net.core.wmem_max", "receive": "net.core.rmem_max"}
+_ALLOWED = "net.ipv4.tcp_allowed_congestion_control"
+
+
+class Remedy:
+    def __init__(self, flow: Flow, target_bps: float, doubt: str = "") -> None:
+        """With a `doubt`, the prediction is only an upper bound, and says why."""
+        self._flow = flow
+        self._trial = flow.trial
+        self.target_bps = target_bps
+        self._doubt = doubt
+        self._is_upper_bound = bool(doubt)
+        self._bound_by = ""
+        self._steps: list[str] = []
+        self._spec: Json = {}
+        self._sysctls: list[Json] = []
+
+    def change(self, step: str, fields: Json) -> None:
+        self._steps.append(step)
+        self._spec.update(fields)
+
+    def set_sysctl(self, end: End, name: str, value: object, step: str = "") -> None:
+        self._sysctls.append({"host": end, "name": name, "value": str(value)})
+        if step:
+            self._steps.append(step)
+
+    def use_bbr(self) -> None:
+        sender = self._trial.sender
+        allowed, loaded = (
+            self._sysctl(sender, name)
+            for name in (_ALLOWED, _ALLOWED.replace("allowed", "available"))
+        )
+        step = "use BBR"
+        if loaded and "bbr" not in loaded.split():
+            step += f" (first run `modprobe tcp_bbr` on {self._flow.sender})"
+        self.change(step, {"congestion": "bbr"})
+        names = (allowed or "").split()
+        if names and "bbr" not in names and all(name.replace("_", "").isalnum() for name in names):
+            self.set_sysctl(sender, _ALLOWED, " ".join([*names, "bbr"]))
+
+    def clear_the_way(self, headroom: float = 1.0, keeps_set_buffers: bool = False) -> None:
+        """Lift all else that would bind before the target.
+
+        `headroom` is the window needed, in bandwidth-delay products. A rate cap that the user set,
+        and that this advice does not lift, lowers the target instead.
+        """
+        for name in _RATE_CAPS:
+            cap_bps = (self._value(name) or math.inf) * self._streams
+            if cap_bps < self.target_bps:
+                self.target_bps, self._bound_by = cap_bps, name
+        needed_bytes = self.target_bps * self._flow.min_rtt_s / 8 * headroom
+        streams = min(MOST_STREAMS, math.ceil(needed_bytes / buffers.LARGEST_WINDOW_BYTES))
+        if streams > self._streams:
+            self.change(
+                f"use {streams} streams, as a TCP window ends at 1 GiB", {"parallel": streams}
+            )
+        # Streams never share a path quite equally.
+        window_bytes = needed_bytes / self._streams * (1.25 if self._streams > 1 else 1)
+
+        application_bytes = self._value("application-window")
+        if application_bytes and application_bytes < 1.5 * window_bytes:
+            size = min(buffers.buffer_for_window(window_bytes), 2 * GIB)
+            self.change(
+                f"raise application-window to {format_size(size)}", {"application-window": size}
+            )
+        size_bytes = buffers.buffer_for_window(window_bytes)
+        if keeps_set_buffers:
+            self._raise_set_buffers(window_bytes, size_bytes)
+        else:
+            self._let_buffers_grow(window_bytes, size_bytes)
+        if not self._flow.link_bps and self._is_upper_bound:
+            self.target_bps = self._highest_rate_bps()
+
+    def _highest_rate_bps(self) -> float:
+        """What the hosts will allow, which is all that can be said of a path of unknown rate."""
+        windows_bytes: list[float] = [
+            self._value("application-window") or buffers.LARGEST_WINDOW_BYTES
+        ]
+        windows_bytes += [self._largest_buffer_bytes("send")]
+        windows_bytes += [self._largest_buffer_bytes("receive") * self._receive_efficiency()]
+        caps_bps = [self._value(name) or math.inf for name in _RATE_CAPS]
+        return self._streams * min(min(windows_bytes) * 8 / self._flow.min_rtt_s, *caps_bps)
+
+    def _largest_buffer_bytes(self, side: Side) -> float:
+        """After this advice."""
+        if asked_bytes := self._value(f"{side}-buffer") or self._value("window-size"):
+            return (
+                2 * asked_bytes
+                if f"{side}-buffer" in self._spec
+                else self._setting(side, "applied")
+            )
+        end, name = self._end(side), _AUTOTUNING[side]
+        advised = [
+            one["value"] for one in self._sysctls if (one["host"], one["name"]) == (end, name)
+        ]
+        known = buffers.autotuning_limits(advised[0] if advised else self._sysctl(end, name))
+        return known[2] if known else buffers.LARGEST_BUFFER_BYTES
+
+    def _receive_efficiency(self) -> float:
+        """The share of a receive buffer that becomes window, which depends on kernel and driver."""
+        series = self._flow.series[0]
+        shares = map(ratio, series.get("rwnd", ()), series.get("receive-buffer", ()))
+        return min(1.0, max([0.5, *shares]))
+
+    def skip_ramp_up(self, least_s: float = 0.0) -> None:
+        """Have the next test leave out its ramp-up, so that it shows the steady rate."""
+        flow, timeline = self._flow, self._trial.timeline
+        segments = self.target_bps * flow.min_rtt_s / 8 / self._streams / flow.mss_bytes
+        rounds = math.log(max(1, segments / _FIRST_WINDOW_SEGMENTS), _SLOW_START_GROWTH)
+        ramp_s = (rounds + _SETTLING_ROUND_TRIPS) * flow.min_rtt_s
+        duration_s = max(timeline.duration_ms / 1000, math.ceil(least_s))
+        if ramp_s - timeline.omit_ms / 1000 < 0.05 * duration_s and not least_s:
+            return
+        omit_s = max(math.ceil(ramp_s), timeline.omit_ms / 1000)
+        fields: Json = {"omit": iso_duration(omit_s)}
+        if timeline.end_ms / 1000 <= _USUAL_TRAFFIC_CAP_S > 2 * omit_s:
+            duration_s = min(duration_s, _USUAL_TRAFFIC_CAP_S - omit_s)
+        if duration_s != timeline.duration_ms / 1000:
+            fields["duration"] = iso_duration(duration_s)
+        # An explicit step might give a longer test too many samples.
+        if "sample-interval" in self._trial.spec:
+            fields["sample-interval"] = None
+        self.change(f"omit the first {omit_s:g} s of the test as ramp-up", fields)
+
+    def advice(self, lead: str = "", tail: str = "") -> Json:
+        """`lead` comes before the steps, and `tail` after the prediction."""
+        is_bbr = self._spec.get("congestion") == "bbr" or self._flow.is_bbr
+        predicted_bps = self.target_bps * (_BBR_DUTY if is_bbr and not self._is_upper_bound else 1)
+        expectation = f"Expect {format_rate(predicted_bps)}"
+        if self._is_upper_bound:
+            expectation = f"Expect up to {format_rate(predicted_bps)}: an upper bound, since "
+            expectation += self._doubt
+        elif self._bound_by:
+            expectation += f", where {self._bound_by} takes over"
+        *others, last = self._steps or ["test again, as the settings leave room already"]
+        steps = "; ".join([*others, f"and {last}"]) if others else last
+        changes = {"spec": self._spec, "sysctl": self._sysctls}
+        return {
+            "text": f"{lead} {steps[0].upper()}{steps[1:]}. {expectation}. {tail}".strip(),
+            **{key: value for key, value in changes.items() if value},
+            "predicted-throughput": float(predicted_bps),
+            "upper-bound": self._is_upper_bound,
+        }
+
+    @property
+    def _streams(self) -> int:
+        return int(self._value("parallel") or 1)
+
+    def _value(self, name: str) -> int | None:
+        """A field as it would be after this advice."""
+        value: int | None = {**self._trial.spec, **self._spec}.get(name)
+        return value
+
+    def _end(self, side: Side) -> End:
+        return self._trial.sender if side == "send" else self._trial.receiver
+
+    def _sysctl(self, end: End, name: str) -> str | None:
+        value = self._flow.fact(end, "sysctl", name)
+        return value if isinstance(value, str) else None
+
+    def _setting(self, side: Side, key: str) -> int:
+        return (
+            dig(self._flow.result, "settings", "json", self._end(side), f"{side}-buffer", key) or 0
+        )
+
+    def _too_small_set_buffers(self, window_bytes: float) -> list[Side]:
+        sides: tuple[Side, Side] = ("receive", "send")
+        return [
+            side
+            for side in sides
+            if self._setting(side, "asked") and self._setting(side, "applied") < 2 * window_bytes
+        ]
+
+    def _let_buffers_grow(self, window_bytes: float, size_bytes: int) -> None:
+        small = self._too_small_set_buffers(window_bytes)
+        fields = [name for name in (f"{side}-buffer" for side in small) if name in self._trial.spec]
+        if small and "window-size" in self._trial.spec:
+            fields.append("window-size")
+        if fields:
+            step = f"remove {' and '.join(fields)}, since a set size turns off autotuning"
+            self.change(step, dict.fromkeys(fields))
+        for side in ("receive", "send"):
+            if not self._value(f"{side}-buffer") and not self._value("window-size"):
+                self._raise_autotuning(side, window_bytes, size_bytes)
+
+    def _raise_autotuning(self, side: Side, window_bytes: float, size_bytes: int) -> None:
+        end, name = self._end(side), _AUTOTUNING[side]
+        host, current = self._trial.host(end), self._sysctl(end, name)
+        known = buffers.autotuning_limits(current)
+        # Where the site hides its settings, the size that the buffer reached is all we have.
+        reached_bytes = 0 if self._setting(side, "asked") else self._setting(side, "end")
+        if (known[2] if known else reached_bytes) < 2 * window_bytes:
+            unless = "" if known else ", unless it may already"
+            step = f"let the {side} buffer of {host} grow to {format_size(size_bytes)}{unless}"
+            self.set_sysctl(end, name, buffers.autotuning_value(current, size_bytes), step)
+        switches = ["net.ipv4.tcp_window_scaling"] * (window_bytes > 64 * KIB)
+        switches += ["net.ipv4.tcp_moderate_rcvbuf"] * (side == "receive")
+        for switch in switches:
+            if self._sysctl(end, switch) == "0":
+                self.set_sysctl(end, switch, 1, f"turn on {switch} on {host}")
+
+    def _raise_set_buffers(self, window_bytes: float, size_bytes: int) -> None:
+        asked_bytes = size_bytes // 2
+        for side in self._too_small_set_buffers(window_bytes):
+            end, name = self._end(side), _SET_MAXIMUM[side]
+            step = f"set {side}-buffer to {format_size(asked_bytes)}, which the kernel doubles"
+            self.change(step, {f"{side}-buffer": asked_bytes})
+            maximum = self._sysctl(end, name) or ""
+            if not maximum.isdecimal() or float(maximum) < asked_bytes:
+                self.set_sysctl(end, name, asked_bytes, f"allow that on {self._trial.host(end)}")
+        for side in ("receive", "send"):
+            if not self._setting(side, "asked"):
+                self._raise_autotuning(side, window_bytes, size_bytes)

@@ -1,0 +1,105 @@
+"""What held one stream in one stretch, as far as the two hosts show it.
+
+The kernel's limited-by clocks miss most of these cases, so the rules compare levels: what is in
+flight against each window, and what waits in each buffer.
+"""
+
+from __future__ import annotations
+
+from tcptune.diagnosis import limits
+from tcptune.diagnosis.flow import Flow, StreamStretch, Stretch, mean, median, ratio
+
+#: Not a limit of the result: congestion control held the stream, and the path must say why.
+NETWORK = "network"
+
+_REACHED = 0.93
+_SATURATED = 0.9
+#: A thread this busy cannot be ruled out as the limit.
+_BUSY = 0.6
+#: A blocked writer wakes when its buffer has drained to two thirds; a burst of ACKs takes it lower.
+_FULL_SEND_BUFFER = 0.55
+#: Pacing keeps some data waiting even when the writer is the limit.
+_STARVED_SHARE = 0.4
+#: An autotuned buffer that grows by this much in a stretch is still ramping up.
+_GROWING = 1.1
+
+
+def program_limit(flow: Flow, stream: StreamStretch) -> str | None:
+    """A limit that holds however the path behaves: a rate that was set and reached, or a core."""
+    trial, rate_bps = flow.trial, stream.cruising_bps
+    if trial.read_bps and rate_bps >= _REACHED * trial.read_bps:
+        return limits.RECEIVER_APPLICATION
+    if stream.median_ratio("unread", "receive-buffer") > 0.25:
+        is_starved_of_cpu = not trial.read_bps or busy_share(stream, "receiver") >= _SATURATED
+        return limits.RECEIVER_CPU if is_starved_of_cpu else limits.RECEIVER_APPLICATION
+    if trial.write_bps and rate_bps >= _REACHED * trial.write_bps and is_starved(flow, stream):
+        return limits.SENDER_APPLICATION
+    if trial.pacing_bps and rate_bps >= 0.97 * trial.pacing_bps and not _fills_cwnd(stream):
+        return limits.PACING
+    return None
+
+
+def cpu_limit(stream: StreamStretch) -> str | None:
+    """When both ends share a core both look saturated, and the hungrier one is the limit."""
+    saturated = {
+        limit: mean(stream.levels(f"{end}-cpu"))
+        for limit, end in ((limits.SENDER_CPU, "sender"), (limits.RECEIVER_CPU, "receiver"))
+        if busy_share(stream, end) >= _SATURATED
+    }
+    return max(saturated, key=saturated.__getitem__, default=None)
+
+
+def window_limit(flow: Flow, stretch: Stretch, stream: StreamStretch) -> str:
+    """For a stream on a path that is not visibly full."""
+    trial = flow.trial
+    if is_starved(flow, stream):
+        window_bytes = trial.application_window_bytes
+        if window_bytes and stream.median("unconfirmed") >= 0.85 * window_bytes:
+            return _if_it_adds_up(limits.APPLICATION_WINDOW, stream, window_bytes)
+        if stream.median_ratio("send-buffer-used", "send-buffer") >= _FULL_SEND_BUFFER:
+            if stream.growth("send-buffer") > _GROWING:
+                return limits.RAMP_UP
+            return _if_it_adds_up(limits.SEND_BUFFER, stream, stream.median("send-buffer"))
+        if trial.write_bps and stream.cruising_bps >= 0.75 * trial.write_bps:
+            return limits.SENDER_APPLICATION
+        if not _fills_cwnd(stream):
+            return (
+                limits.SENDER_CPU if busy_share(stream, "sender") >= _BUSY else limits.INCONCLUSIVE
+            )
+    if _fills_rwnd(stretch, stream):
+        if max(stream.growth("receive-buffer"), stream.growth("rwnd") / 1.2) > _GROWING:
+            return limits.RAMP_UP
+        return _if_it_adds_up(limits.RECEIVE_WINDOW, stream, stream.median("unacked"))
+    at_cap = trial.pacing_bps and stream.median("pacing-rate") >= 0.97 * trial.pacing_bps
+    if at_cap and not _fills_cwnd(stream) and stream.cruising_bps >= 0.7 * (trial.pacing_bps or 0):
+        return limits.PACING
+    is_busy = max(busy_share(stream, "sender"), busy_share(stream, "receiver")) >= _BUSY
+    return limits.INCONCLUSIVE if is_busy and not stream.total("retransmits") else NETWORK
+
+
+def busy_share(stream: StreamStretch, end: str) -> float:
+    """The share of the time that the end's thread ran or waited to run."""
+    return mean(stream.levels(f"{end}-cpu")) + mean(stream.levels(f"{end}-cpu-wait"))
+
+
+def is_starved(flow: Flow, stream: StreamStretch) -> bool:
+    """TCP had nothing to send. Nagle's algorithm may hold back less than a segment."""
+    return mean([size < flow.mss_bytes for size in stream.levels("unsent")]) >= _STARVED_SHARE
+
+
+def _fills_cwnd(stream: StreamStretch) -> bool:
+    return stream.median_ratio("in-flight", "cwnd") >= 0.85
+
+
+def _fills_rwnd(stretch: Stretch, stream: StreamStretch) -> bool:
+    if not stream.counts("rwnd"):
+        return stream.total("rwnd-limited-time") > 0.2 * stretch.seconds
+    columns = zip(stream.levels("unacked"), stream.levels("rwnd"), stream.levels("mss"))
+    # TCP sends whole segments, so up to one stays unused.
+    return median([ratio(unacked + mss, rwnd or 1) for unacked, rwnd, mss in columns]) >= 0.9
+
+
+def _if_it_adds_up(limit: str, stream: StreamStretch, window_bytes: float) -> str:
+    """On a very short path a window may be full while the hosts' scheduling sets the rate."""
+    allowed_bps = ratio(window_bytes * 8, stream.median("rtt"))
+    return limit if stream.cruising_bps >= 0.3 * allowed_bps else limits.INCONCLUSIVE
