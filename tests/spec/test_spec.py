@@ -24,6 +24,14 @@ def values_of(kind):
         return st.booleans()
     if isinstance(kind, kinds.CpuList):
         return st.lists(st.integers(0, 300), min_size=1, max_size=5)
+    if isinstance(kind, kinds.Span):
+        return st.sampled_from(["3", "5-9"])
+    if isinstance(kind, kinds.Sweep):
+        lists = {
+            name: st.lists(st.none() | values_of(OPTIONS[name].kind), min_size=1, max_size=3)
+            for name in schema["properties"]
+        }
+        return st.fixed_dictionaries({"parallel": lists.pop("parallel")}, optional=lists)
     if schema.get("type") == "string":
         return st.sampled_from(["bbr", "HTCP", "b"])
     return st.sampled_from(schema["enum"])

@@ -3,7 +3,7 @@ import pytest
 from tcpbench.budget import slot_seconds
 from tcpbench.site import Site, load_site
 from tcptune.errors import UserError
-from tcptune.plan import plan_trial
+from tcptune.trials.task import plan_task
 
 
 @pytest.fixture
@@ -46,4 +46,4 @@ def test_a_broken_file_is_refused_so_that_no_cap_is_lost(load, content, phrase):
     [({}, 15), ({"link-rtt": "PT0.01S"}, 11), ({"loopback": True, "omit": "PT2S"}, 13)],
 )
 def test_the_slot_is_the_traffic_and_a_few_round_trips(fields, seconds):
-    assert slot_seconds(plan_trial({"dest": "b", **fields})) == seconds
+    assert slot_seconds(plan_task({"dest": "b", **fields})) == seconds

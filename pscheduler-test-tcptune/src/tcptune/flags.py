@@ -9,7 +9,7 @@ from typing import Any
 from tcptune import Json
 from tcptune.arguments import Parser, typed
 from tcptune.errors import UserError
-from tcptune.kinds import Switch
+from tcptune.kinds import Sweep, Switch
 from tcptune.options import GROUPS, OPTIONS, REFUSED, SPEC_SCHEMA_VERSION
 from tcptune.spec import refusal
 
@@ -19,12 +19,21 @@ examples:
   pscheduler task tcptune --source a.example.net --dest b.example.net --reverse --link-rate 100G
   pscheduler task --archive '{"archiver":"telemetry","data":{}}' tcptune --dest b.example.net \\
       --congestion reno --window-size 4Mi --mss 1400 --fq-rate 2G --parallel 4 --duration PT10S
+  pscheduler task tcptune --dest b.example.net -t 3 --sweep congestion=reno,bbr --sweep parallel=1,4
+  pscheduler task tcptune --dest b.example.net --tune 60s
 """
 
 
 class _Refuse(argparse.Action):
     def __call__(self, *_: Any, **__: Any) -> None:
         raise refusal(self.dest)
+
+
+class _AddToSweep(argparse.Action):
+    def __call__(self, _: Any, arguments: argparse.Namespace, swept: Any, *__: Any) -> None:
+        sweep = arguments.sweep = arguments.sweep or {}
+        for name, values in swept.items():
+            sweep.setdefault(name, []).extend(values)
 
 
 def add_spec_flags(parser: Parser) -> None:
@@ -38,6 +47,8 @@ def add_spec_flags(parser: Parser) -> None:
                 group.add_argument(off_flag, action="store_false", help=argparse.SUPPRESS, **shared)
             else:
                 parse = typed(kind.parse)
+                if isinstance(kind, Sweep):
+                    shared["action"] = _AddToSweep
                 group.add_argument(
                     f"--{name}", *flags, type=parse, metavar=kind.metavar, help=text, **shared
                 )
@@ -71,6 +82,9 @@ def spec_to_cli(spec: Json) -> list[str]:
             continue
         if isinstance(option.kind, Switch):
             words.append(f"--{name}" if spec[name] else option.off_flag)
+        elif isinstance(option.kind, Sweep):
+            for word in option.kind.spell_each(spec[name]):
+                words += [f"--{name}", word]
         else:
             words += [f"--{name}", option.kind.spell(spec[name])]
     return words

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tcptune import Json, units
-from tcptune.errors import UserError, quoted
+from tcptune.errors import UserError, did_you_mean, quoted
 
 
 class Kind:
@@ -30,6 +30,16 @@ class Kind:
 
 
 class Switch(Kind):
+    def parse(self, word: str) -> bool:
+        """Only a sweep spells a switch's value out."""
+        cleaned = word.strip().lower()
+        if cleaned not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+            raise UserError(f"{quoted(word)} is not a boolean; write true or false.")
+        return cleaned in ("true", "yes", "on", "1")
+
+    def spell(self, value: Any) -> str:
+        return "true" if value else "false"
+
     def check(self, value: object) -> bool:
         if not isinstance(value, bool):
             raise UserError(f"{quoted(value)} is not a boolean; write true or false, unquoted.")
@@ -224,3 +234,97 @@ class RoundTrip(Duration):
 
     def check(self, value: object) -> float:
         return self._seconds(value)
+
+
+class Span(Text):
+    """`5-9` in a spec, and a range in a plan."""
+
+    def __init__(self) -> None:
+        super().__init__("N-M", "[1-9][0-9]{0,3}(?:-[1-9][0-9]{0,3})?", "trial numbers, like 5-9")
+
+    def check(self, value: object) -> Any:
+        first, _, last = super().check(value).partition("-")
+        return range(int(first), int(last or first) + 1)
+
+
+class Sweep(Kind):
+    """Field names to lists of values. On a command line, one field at a time: `parallel=1,2,4`."""
+
+    metavar = "FIELD=A,B"
+    UNSET = "auto"
+    _UNSET_WORDS = (UNSET, "default", "none", "null", "unset")
+
+    def __init__(self, kinds: dict[str, Kind], most_values: int) -> None:
+        self._kinds = kinds
+        self._most_values = most_values
+
+    def parse(self, word: str) -> Json:
+        name, equals, listed = word.partition("=")
+        name = name.strip().lower().replace("_", "-").lstrip("-")
+        words = [item.strip() for item in listed.split(",") if item.strip()]
+        if not equals or not words:
+            raise UserError(f"{quoted(word)} lists no values; write it like parallel=1,2,4.")
+        kind = self._kind(name)
+        try:
+            # A comma separates values, so the parts of one list of CPUs are joined by a plus.
+            values = [
+                None if item.lower() in self._UNSET_WORDS else kind.parse(item.replace("+", ","))
+                for item in words
+            ]
+        except UserError as error:
+            raise UserError(f"{name}: {error}") from None
+        return {name: values}
+
+    def spell_each(self, value: Json) -> list[str]:
+        return [
+            f"{name}=" + ",".join(self.spell_value(name, item) for item in value[name])
+            for name in self._kinds
+            if name in value
+        ]
+
+    def spell_value(self, name: str, value: Any) -> str:
+        return self.UNSET if value is None else self._kinds[name].spell(value).replace(",", "+")
+
+    def check(self, value: object) -> Json:
+        """The fields in the table's order, because pScheduler's database reorders keys."""
+        if not isinstance(value, dict) or not value:
+            raise UserError(
+                f'{quoted(value)} names no field; write it like {{"parallel": [1, 4]}}.'
+            )
+        checked = {name: self._checked_list(name, listed) for name, listed in value.items()}
+        return {name: checked[name] for name in self._kinds if name in checked}
+
+    def schema(self) -> Json:
+        lists = {
+            name: {
+                "type": "array",
+                "items": {"anyOf": [kind.schema(), {"type": "null"}]},
+                "minItems": 1,
+                "maxItems": self._most_values,
+            }
+            for name, kind in self._kinds.items()
+        }
+        closed = {"additionalProperties": False, "minProperties": 1}
+        return {"type": "object", "properties": lists, **closed}
+
+    def _kind(self, name: str) -> Kind:
+        if name not in self._kinds:
+            guess = did_you_mean(name, self._kinds)
+            cure = f"did you mean {guess}?" if guess else f"try {', '.join(self._kinds)}."
+            raise UserError(f"{quoted(name)} is not a field that can be swept; {cure}")
+        return self._kinds[name]
+
+    def _checked_list(self, name: str, listed: object) -> list[Any]:
+        """Each value in the one type that a spec gives its field, as stores need."""
+        kind = self._kind(name)
+        if not isinstance(listed, list) or not 0 < len(listed) <= self._most_values:
+            raise UserError(f"{name} needs a list of 1 to {self._most_values} values.")
+        try:
+            checked = [None if item is None else kind.check(item) for item in listed]
+        except UserError as error:
+            raise UserError(f"{name}: {error}") from None
+        if len(set(checked)) < len(checked):
+            raise UserError(f"{name} lists a value twice; to run it again, use repeats.")
+        if isinstance(kind, Duration):
+            return listed
+        return [list(item) if isinstance(item, tuple) else item for item in checked]

@@ -8,6 +8,7 @@ from typing import Any
 from tcptune import Json, spec
 from tcptune.errors import UserError, quoted
 from tcptune.plan import plan_trial
+from tcptune.trials.task import plan_task
 
 
 def cli_to_spec(words: Any) -> Json:
@@ -27,7 +28,7 @@ def spec_to_cli(document: Any) -> list[str]:
 
 def spec_is_valid(document: Any) -> Json:
     try:
-        plan_trial(document)
+        plan_task(document)
     except UserError as error:
         return {"valid": False, "error": str(error)}
     return {"valid": True}
@@ -35,7 +36,7 @@ def spec_is_valid(document: Any) -> Json:
 
 def participants(document: Any) -> Json:
     """This is the first method to see a spec, so its error is the one that users read."""
-    plan_trial(document)
+    plan_task(document)
     return spec.participants(document)
 
 

@@ -9,6 +9,7 @@ from tcptune.units import GIB, KIB, MIB, parse_rate_bps, parse_size_bytes
 
 SPEC_SCHEMA_VERSION = 1
 MOST_STREAMS = 256
+MOST_TRIALS = 256
 
 
 class Option(NamedTuple):
@@ -106,6 +107,26 @@ GROUPS: dict[str, tuple[Option, ...]] = {
         Option("server-cpu-affinity", _CPU, "one CPU for the destination"),
     ),
 }
+
+#: These say where a test runs, what the path is or how to sample it. The rest shape a trial.
+_NOT_SWEPT = (
+    *("source", "dest", "source-node", "dest-node", "source-bind", "dest-bind", "local-address"),
+    *("loopback", "interval", "sample-interval", "link-rtt", "link-rate"),
+)
+SWEEP = kinds.Sweep(
+    {o.name: o.kind for group in GROUPS.values() for o in group if o.name not in _NOT_SWEPT},
+    MOST_TRIALS,
+)
+
+GROUPS["several trials"] = (
+    Option("sweep", SWEEP, "try each value (auto: unset); repeat it for a grid"),
+    Option("repeats", kinds.Integer(1, MOST_TRIALS), "trials of each setting; default 1"),
+    Option("seed", kinds.Integer(0, 2**31 - 1), "fixes a sweep's random order; default 0"),
+    Option("trial-range", kinds.Span(), "run only these trials of a sweep"),
+    Option("tune", kinds.Duration(3, _DAY_S), "search this long for the best settings"),
+)
+#: The fields that make one task of many trials.
+PLAN_FIELDS = tuple(option.name for option in GROUPS["several trials"])
 
 OPTIONS = {option.name: option for group in GROUPS.values() for option in group}
 

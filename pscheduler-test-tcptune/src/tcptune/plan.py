@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple, cast
 
 from tcptune import Json
-from tcptune.spec import checked_values
+from tcptune.spec import checked_values, with_fields
 from tcptune.timeline import Timeline, plan_timeline
 
 End = Literal["source", "dest"]
@@ -81,12 +81,27 @@ def _alone(cpu: int | None) -> tuple[int, ...] | None:
     return None if cpu is None else (cpu,)
 
 
-def plan_trial(spec: object) -> Trial:
-    """Raises UserError, with the cause and the cure, if the spec is not valid."""
-    value = checked_values(spec).get
+def _first_setting(values: Json) -> Json:
+    """The first value of each swept field, but the spec's own direction if the sweep has it."""
+    first = {name: listed[0] for name, listed in values["sweep"].items()}
+    if values.get("reverse", False) in map(bool, values["sweep"].get("reverse", ())):
+        del first["reverse"]
+    return first
+
+
+def plan_trial(spec: object, streams_in_task: int | None = None) -> Trial:
+    """Raises UserError, with the cause and the cure, if the spec is not valid.
+
+    A sweep's spec gives its first setting. `streams_in_task` counts the streams of all the trials
+    that share the limits on one result's size.
+    """
+    values = checked_values(spec)
+    if "sweep" in values:
+        values = checked_values(with_fields(cast(Json, spec), _first_setting(values)))
+    value = values.get
     streams = value("parallel", 1)
     timeline, warnings = plan_timeline(
-        streams,
+        streams_in_task or streams,
         omit_ms=value("omit", 0),
         duration_ms=value("duration", _DEFAULT_DURATION_MS),
         interval_ms=value("interval"),

@@ -7,7 +7,7 @@ from typing import Any
 
 from tcptune import Json
 from tcptune.errors import UserError, did_you_mean, quoted
-from tcptune.options import OPTIONS, REFUSED, SPEC_SCHEMA_VERSION
+from tcptune.options import OPTIONS, PLAN_FIELDS, REFUSED, SPEC_SCHEMA_VERSION
 
 _ADDRESS_FIELDS = ("source", "dest", "source-bind", "dest-bind", "local-address")
 _TCP_FIELDS = (
@@ -30,6 +30,10 @@ def checked_values(spec: object) -> dict[str, Any]:
         )
     values = {name: _checked(name, value) for name, value in spec.items() if name != "schema"}
     _check_ends(values)
+    _check_plan_fields(values)
+    if "sweep" in values:
+        # The rules between fields hold for each setting, which the plan checks.
+        return values
     _check_host_options(values)
     version = _implied_ip_version(values)
     return {**values, "ip-version": version} if version else values
@@ -43,6 +47,12 @@ def participants(spec: Json) -> Json:
     if hosts[0] is None:
         return {"participants": hosts, "null-reason": "No source specified"}
     return {"participants": hosts}
+
+
+def with_fields(spec: Json, fields: Json) -> Json:
+    """The spec of one trial of a task: `fields` laid over `spec`. None unsets a field."""
+    merged = {**spec, **fields}
+    return {k: v for k, v in merged.items() if v is not None and k not in PLAN_FIELDS}
 
 
 def refusal(name: str) -> UserError:
@@ -67,6 +77,23 @@ def _check_ends(values: dict[str, Any]) -> None:
         raise UserError("There is no destination; give --dest HOST, or --loopback for one host.")
     if len({values[name] for name in ("source-bind", "local-address") if name in values}) > 1:
         raise UserError("source-bind and local-address name one setting but differ; keep one.")
+
+
+def _check_plan_fields(values: dict[str, Any]) -> None:
+    if "tune" in values:
+        for name in values.keys() & set(PLAN_FIELDS) - {"tune"}:
+            raise UserError(f"tune chooses its own trials; remove {name}, or remove tune.")
+        if values.get("udp"):
+            raise UserError("tune is for TCP; for UDP, sweep bandwidth instead.")
+    if not values.keys() & {"sweep", "repeats"}:
+        for name in values.keys() & {"seed", "trial-range"}:
+            raise UserError(f"{name} is for a sweep; remove it, or add sweep or repeats.")
+    sweep = values.get("sweep", {})
+    for name, listed in sweep.items():
+        if name in values and None in listed:
+            raise UserError(f"The sweep leaves {name} unset, but the spec sets it; keep one.")
+    if "ip-version" in sweep and "dest-bind" in values:
+        raise UserError("dest-bind is one address, so ip-version cannot be swept; remove one.")
 
 
 def _check_host_options(values: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ import math
 
 from tcptune import Json
 from tcptune.plan import Trial
+from tcptune.trials.task import Task
 
 #: A geostationary hop and a continent.
 _UNKNOWN_RTT_S = 0.7
@@ -13,15 +14,44 @@ _UNKNOWN_RTT_S = 0.7
 #: for the last byte and for the word that it arrived.
 _ROUND_TRIPS = 6
 _START_UP_S = 0.5
+#: So that one lost packet between two trials does not cost a sweep its last.
+_SPARE_S = 2.0
 #: Two lost SYNs cost three seconds.
 _SETUP_ALLOWANCE_S = 4.0
 _SILENCE_ALLOWANCE_S = 15.0
 
+#: Once a trial's sockets are reset, for queues to empty and a policer's bucket to fill. The next
+#: trial's handshakes then add round trips that pass through the same queues.
+DRAIN_S = 0.1
+#: Between two trials the control connection is already there.
+_ROUND_TRIPS_BETWEEN = 5
+#: Across an ocean. Assuming the worst before every trial would leave most of a slot idle.
+_UNKNOWN_RTT_BETWEEN_S = 0.2
+_BOOKKEEPING_S = 0.05
 
-def slot_seconds(trial: Trial) -> int:
+
+def pause_seconds(rtt_s: float) -> float:
+    """What a trial takes beyond its traffic, when it follows another."""
+    return DRAIN_S + _BOOKKEEPING_S + _ROUND_TRIPS_BETWEEN * rtt_s
+
+
+def task_seconds(task: Task) -> float:
+    """From the first trial's start to the last one's end: what a site's max-duration caps."""
+    if task.kind == "search":
+        return task.tune_s
+    trials, rtt_s = task.trials(), task.trial.link_rtt_s
+    if rtt_s is None:
+        rtt_s = 0 if task.trial.loopback else _UNKNOWN_RTT_BETWEEN_S
+    # Another IP version needs another control connection.
+    pause_s = pause_seconds(rtt_s) + 3 * rtt_s * ("ip-version" in task.varied)
+    return sum(trial.timeline.end_ms for trial in trials) / 1000 + (len(trials) - 1) * pause_s
+
+
+def slot_seconds(task: Task) -> int:
+    trial = task.trial
     rtt_s = _UNKNOWN_RTT_S if trial.link_rtt_s is None else trial.link_rtt_s
     overhead_s = _START_UP_S + (0 if trial.loopback else _ROUND_TRIPS * rtt_s)
-    return math.ceil(trial.timeline.end_ms / 1000 + overhead_s)
+    return math.ceil(task_seconds(task) + overhead_s + _SPARE_S * (task.kind == "sweep"))
 
 
 def setup_seconds(rtt_s: float) -> float:

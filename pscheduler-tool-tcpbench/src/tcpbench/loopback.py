@@ -7,17 +7,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tcpbench import addresses
 from tcpbench.budget import setup_seconds
-from tcpbench.engine import Engine, EngineFault, OnProgress
+from tcpbench.engine import Engine, EngineFault
+from tcpbench.following import follow_task
+from tcpbench.leading import Watcher, lead_task
 from tcpbench.session import Lead, Listener, Terms
+from tcpbench.site import Site
 from tcptune import Json
 from tcptune.errors import UserError
 from tcptune.plan import Trial
+from tcptune.trials.task import Task
 
 _ANY_FREE_PORT = 0
 
 
 def run_on_loopback(
-    engine: Engine, trial: Trial, terms: Terms, on_progress: OnProgress | None = None
+    engine: Engine, task: Task, terms: Terms, caps: Site, watcher: Watcher
 ) -> list[object]:
     """The source's and the dest's results. `engine` runs the source."""
     terms = terms._replace(secret=secrets.token_hex(32))
@@ -25,14 +29,24 @@ def run_on_loopback(
     with ThreadPoolExecutor(1) as pool, Engine() as dest_engine:
         lead, listener = Lead(engine, terms), Listener(dest_engine, terms)
         try:
-            address = _meeting_address(trial, lead.time_left_s())
-            port = listener.listen(address, [_ANY_FREE_PORT])
-            routes = addresses.routes(trial, [address], [port], lead.time_left_s())
-            listening = pool.submit(_listen, listener, trial)
-            lead.dial(trial, routes, min(setup_seconds(0), lead.time_left_s()))
-            return [lead.run(trial, on_progress), listening.result()]
+            # No one address serves both IP versions.
+            has_both = "ip-version" in task.varied
+            bind = None if has_both else _meeting_address(task.trial, lead.time_left_s())
+            port = listener.listen(bind, [_ANY_FREE_PORT])
         except (EngineFault, UserError) as error:
-            return [lead.failure(trial, error), None]
+            return [lead.failure(task.trial, error), None]
+        listening = pool.submit(_listen, listener, task, caps)
+        has_met = False
+
+        def connect(trial: Trial) -> None:
+            nonlocal has_met
+            address = bind or _meeting_address(trial, lead.time_left_s())
+            routes = addresses.routes(trial, [address], [port], lead.time_left_s())
+            lead.dial(trial, routes, min(setup_seconds(0), lead.time_left_s()))
+            has_met = True
+
+        own = lead_task(lead, task, connect, caps, watcher)
+        return [own, listening.result() if has_met else None]
 
 
 def _meeting_address(trial: Trial, limit_s: float) -> addresses.Address:
@@ -43,9 +57,9 @@ def _meeting_address(trial: Trial, limit_s: float) -> addresses.Address:
     return addresses.own_addresses(name, field, trial.ip_version, trial.host("source"), limit_s)[0]
 
 
-def _listen(listener: Listener, trial: Trial) -> Json:
+def _listen(listener: Listener, task: Task, caps: Site) -> Json:
     try:
         listener.await_lead(min(setup_seconds(0), listener.time_left_s()))
-        return listener.run(lambda _: trial)
+        return follow_task(listener, lambda _: task, caps)
     except EngineFault as error:
-        return listener.failure(trial, error)
+        return listener.failure(task.trial, error)

@@ -6,7 +6,8 @@ from typing import Any
 
 from tcptune import Json, __version__, stock
 from tcptune.errors import UserError, quoted
-from tcptune.plan import Trial, plan_trial
+from tcptune.plan import Trial
+from tcptune.trials.task import plan_task
 
 PARTICIPANT_DATA_SCHEMA = 1
 
@@ -34,10 +35,10 @@ def can_run(test: Any) -> Json:
     from tcpbench.site import load_site
 
     try:
-        trial = plan_trial(tcptune_spec(test))
+        task = plan_task(tcptune_spec(test))
         find_program("tcpbench-engine")
         # The server puts the host's name before each reason.
-        reasons = load_site().objections(trial, "This host")
+        reasons = load_site().objections(task, "This host")
     except UserError as error:
         reasons = [str(error)]
     return {"can-run": False, "reasons": reasons} if reasons else {"can-run": True}
@@ -46,7 +47,7 @@ def can_run(test: Any) -> Json:
 def duration(test: Any) -> Json:
     from tcpbench.budget import slot_seconds
 
-    return {"duration": f"PT{slot_seconds(plan_trial(tcptune_spec(test)))}S"}
+    return {"duration": f"PT{slot_seconds(plan_task(tcptune_spec(test)))}S"}
 
 
 def participant_data(document: Any) -> Json:
@@ -63,22 +64,22 @@ def participant_data(document: Any) -> Json:
 
 
 def merged_results(document: Any) -> Json:
-    from tcptune.result.conclude import conclude
     from tcptune.result.merge import failure
+    from tcptune.trials.outcome import conclude_task
 
     test = member(document, "test")
     is_stock = member(test, "type") == "throughput"
     try:
-        trial = plan_trial(tcptune_spec(test))
+        task = plan_task(tcptune_spec(test))
     except UserError as error:
         return stock.stock_result(failure(str(error)), "") if is_stock else failure(str(error))
-    result = conclude(trial, _both_ends(trial, document.get("results")))
+    result = conclude_task(task, _both_ends(task.trial, document.get("results")))
     if not is_stock:
         return result
 
     from tcptune.report.text import format_diagnostics
 
-    return stock.stock_result(result, format_diagnostics(trial, result))
+    return stock.stock_result(result, format_diagnostics(task.trial, result))
 
 
 def _both_ends(trial: Trial, results: Any) -> list[object]:

@@ -10,7 +10,10 @@ from datetime import datetime
 from typing import Any
 
 from tcpbench import addresses
+from tcpbench.budget import setup_seconds, task_seconds
 from tcpbench.engine import Engine, EngineFault
+from tcpbench.following import follow_task
+from tcpbench.leading import Connect, Watcher, lead_task
 from tcpbench.loopback import run_on_loopback
 from tcpbench.methods import member, tcptune_spec
 from tcpbench.session import Lead, Listener, Terms, failed_end
@@ -18,8 +21,9 @@ from tcpbench.site import MOST_PORTS, Site, load_site
 from tcptune import Json
 from tcptune.errors import UserError
 from tcptune.log import Log
-from tcptune.plan import Trial, plan_trial
+from tcptune.plan import Trial
 from tcptune.result.ends import END_SCHEMA_VERSION
+from tcptune.trials.task import Task, plan_task
 from tcptune.units import parse_iso_seconds
 
 #: Kept back from the slot to close the sockets.
@@ -41,43 +45,61 @@ def run(document: Any) -> Json:
 
 def _take_part(document: Any, log: Log) -> Json:
     spec = tcptune_spec(member(document, "test"))
-    trial, site = plan_trial(spec), load_site()
+    task, site = plan_task(spec), load_site()
+    trial = task.trial
     is_lead = member(document, "participant") == 0
     host = trial.host("source" if is_lead else "dest")
-    if reasons := site.objections(trial, host):
+    if reasons := site.objections(task, host):
         raise UserError(" ".join(reasons))
     start, deadline = _slot(member(document, "schedule"), host)
     terms = Terms("", is_scheduled=True, shares_facts=site.audit, deadline=deadline)
     # Past this, too little of the test would fit in the slot to be worth running.
     last_meeting = min(
-        max(start, time.monotonic()) + _LONGEST_MEETING_S, deadline - trial.timeline.end_ms / 2000
+        max(start, time.monotonic()) + _LONGEST_MEETING_S, deadline - task_seconds(task) / 2
     )
     log.debug(f"Taking part as {host} in {start - time.monotonic():.2f} s: {spec}")
 
     with Engine() as engine:
         if trial.loopback:
             _sleep_until(start)
-            ends = run_on_loopback(engine, trial, terms)
+            ends = run_on_loopback(engine, task, terms, site, Watcher())
             succeeded = all(isinstance(end, dict) and end["succeeded"] for end in ends)
             return {"schema": END_SCHEMA_VERSION, "succeeded": succeeded, "ends": ends}
 
         secret, ports = _rendezvous(member(document, "participant-data"), trial)
-        session = (Lead if is_lead else Listener)(engine, terms._replace(secret=secret))
+        terms = terms._replace(secret=secret)
+        if is_lead:
+            lead = Lead(engine, terms)
+            connect = _connector(lead, task, ports, (start, last_meeting), log)
+            return lead_task(lead, task, connect, site, Watcher())
+        listener = Listener(engine, terms)
         try:
-            if isinstance(session, Lead):
-                routes = session.find_routes(trial, ports)
-                log.debug(f"Routes to try: {routes}")
-                # Before the slot, the port may still belong to the previous test.
-                _sleep_until(start)
-                session.dial(trial, routes, last_meeting - time.monotonic())
-                log.debug(f"Connected to {session.peer_address}")
-                return session.run(trial)
-            port = session.listen(_dest_bind(trial, session.time_left_s()), _own_ports(ports, site))
-            log.debug(f"Listening on port {port}")
-            session.await_lead(last_meeting - time.monotonic())
-            return session.run(lambda proposed: _agree(proposed, trial))
+            bind = _dest_bind(trial, listener.time_left_s())
+            log.debug(f"Listening on port {listener.listen(bind, _own_ports(ports, site))}")
+            listener.await_lead(last_meeting - time.monotonic())
+            return follow_task(listener, lambda proposed: _agree(proposed, task), site)
         except EngineFault as fault:
-            return session.failure(trial, fault)
+            return listener.failure(trial, fault)
+
+
+def _connector(
+    lead: Lead, task: Task, ports: list[int], meeting: tuple[float, float], log: Log
+) -> Connect:
+    """`meeting` is the first and the last moment to reach the dest."""
+
+    def connect(trial: Trial) -> None:
+        routes = lead.find_routes(trial, ports)
+        log.debug(f"Routes to try: {routes}")
+        # Before the slot, the port may still belong to the previous test.
+        _sleep_until(meeting[0])
+        limit_s = meeting[1] - time.monotonic()
+        if "ip-version" in task.varied:
+            # A version that does not work must leave time for the other.
+            limit_s = min(setup_seconds(trial.link_rtt_s or 0) / 2, lead.time_left_s())
+        lead.dial(trial, routes, limit_s)
+        log.debug(f"Connected to {lead.peer_address}")
+
+    return connect
 
 
 def _slot(schedule: Any, host: str) -> tuple[float, float]:
@@ -124,10 +146,10 @@ def _dest_bind(trial: Trial, limit_s: float) -> addresses.Address | None:
     return addresses.own_addresses(trial.dest_bind, "dest-bind", trial.ip_version, host, limit_s)[0]
 
 
-def _agree(proposed: object, trial: Trial) -> Trial:
-    if proposed != trial.spec:
+def _agree(proposed: object, task: Task) -> Task:
+    if proposed != task.spec:
         raise UserError("The test proposed is not the one that was scheduled; submit it again.")
-    return trial
+    return task
 
 
 def _sleep_until(moment: float) -> None:

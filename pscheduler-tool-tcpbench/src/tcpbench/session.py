@@ -1,14 +1,15 @@
 """One host's part in a test. The plugin and the command line are both fronts on this.
 
 The source leads: it dials, proposes a spec, and runs its end. The dest listens, checks the
-proposal, and runs the other. Each ends with a participant result for the merge.
+proposal, and runs the other. Each ends with a participant result for the merge. `leading` and
+`following` hold the two sides of a task of many trials.
 """
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tcpbench import addresses, faults
@@ -52,6 +53,10 @@ class Session:
         self._trials_run = 0
 
     @property
+    def is_scheduled(self) -> bool:
+        return self._terms.is_scheduled
+
+    @property
     def peer_address(self) -> str:
         return str(self._link["peer"])
 
@@ -66,25 +71,40 @@ class Session:
         sentence = faults.describe(error.kind, error.detail, *hosts, self._terms.is_scheduled)
         return {
             **failed_end(sentence, is_echo=error.kind in faults.ECHOES),
+            "fault": error.kind,
             "out-of-time": error.kind == "out-of-time",
         }
 
-    def _tell(self, note: Json, limit_s: float) -> None:
+    def tell(self, note: Json, limit_s: float) -> None:
         limit_ms = milliseconds(min(limit_s, self.time_left_s()))
         self._engine.ask("tell", note=note, timeout_ms=limit_ms)
 
-    def _hear(self, limit_s: float) -> Json:
+    def hear(self, limit_s: float) -> Json:
         note = self._engine.ask("hear", timeout_ms=milliseconds(min(limit_s, self.time_left_s())))
         if not isinstance(note, dict):
             raise EngineFault("protocol", "a message of an unknown form")
         return note
 
-    def _rtt_s(self) -> float:
+    def rtt_s(self) -> float:
         return float(self._link["rtt_us"] or 0) / 1e6
 
-    def _measure(self, trial: Trial, on_progress: OnProgress | None) -> Json:
+    def decline(self, error: UserError) -> None:
+        """Answer the other end's trial with a refusal instead of running it."""
+        fault = {"kind": "refused", "detail": str(error)}
+        limit_ms = milliseconds(setup_seconds(self.rtt_s()))
+        self._engine.ask("decline", trial=self._trials_run, fault=fault, timeout_ms=limit_ms)
+        self._trials_run += 1
+
+    def run_end(self, trial: Trial, on_progress: OnProgress | None = None) -> Json:
         """Run this end of a trial, and return its participant result."""
-        rtt_s = max(self._rtt_s(), trial.link_rtt_s or 0)
+        try:
+            return self._measure(trial, on_progress)
+        except UserError as error:
+            self.decline(error)
+            return failed_end(str(error))
+
+    def _measure(self, trial: Trial, on_progress: OnProgress | None) -> Json:
+        rtt_s = max(self.rtt_s(), trial.link_rtt_s or 0)
         measured = measure(
             self._engine,
             trial,
@@ -128,16 +148,21 @@ class Lead(Session):
             timeout_ms=milliseconds(limit_s),
             keep_trying=self._terms.is_scheduled,
         )
+        self._trials_run = 0
 
-    def run(self, trial: Trial, on_progress: OnProgress | None = None) -> Json:
-        self._tell({"spec": trial.spec}, setup_seconds(self._rtt_s()))
-        return self._measure(trial, on_progress)
-
-    def fetch_peer_result(self, own_result: Json) -> Json:
-        """The dest's result for the last trial, where no pScheduler collects it."""
-        peer_is_there = own_result.get("measurement", {}).get("peer_ended")
-        limit_s = _RESULT_TRANSFER_S if peer_is_there else 0.5 + 2 * self._rtt_s()
-        result: Json = self._hear(limit_s).get("result", {})
+    def fetch_peer_result(self, trial: Trial, own: Json, number: int = 0) -> Json:
+        """The dest's result for the trial just run. Not getting it is a result too."""
+        peer_is_there = own.get("measurement", {}).get("peer_ended")
+        limit_s = _RESULT_TRANSFER_S if peer_is_there else 0.5 + 2 * self.rtt_s()
+        try:
+            # One that came too late for an earlier trial may be ahead of it.
+            if (note := self.hear(limit_s)).get("number", 0) != number:
+                note = self.hear(limit_s)
+        except EngineFault as fault:
+            return (
+                self.failure(trial, fault) if own["succeeded"] else failed_end(own["error"], True)
+            )
+        result: Json = note.get("result", {}) if note.get("number", 0) == number else {}
         return result
 
 
@@ -156,23 +181,9 @@ class Listener(Session):
         self._link = self._engine.ask("await-peer", timeout_ms=milliseconds(limit_s))
         self._trials_run = 0
 
-    def run(self, agree: Callable[[object], Trial]) -> Json:
-        """Run the trial that the lead proposes. `agree` plans its spec, or raises UserError."""
-        limit_s = setup_seconds(self._rtt_s())
-        try:
-            trial = agree(self._hear(limit_s).get("spec"))
-        except UserError as error:
-            fault = {"kind": "refused", "detail": str(error)}
-            self._engine.ask(
-                "decline", trial=self._trials_run, fault=fault, timeout_ms=milliseconds(limit_s)
-            )
-            self._trials_run += 1
-            raise
-        return self._measure(trial, None)
-
-    def send_result(self, result: Json) -> None:
-        self._tell({"result": result}, _RESULT_TRANSFER_S)
+    def send_result(self, result: Json, number: int = 0) -> None:
+        self.tell({"result": result, "number": number}, _RESULT_TRANSFER_S)
 
     def await_hang_up(self) -> None:
         """Closing first could reset the connection while the result is still on its way."""
-        self._hear(_RESULT_TRANSFER_S)
+        self.hear(_RESULT_TRANSFER_S)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tcpbench.budget import task_seconds
 from tcptune.errors import UserError, did_you_mean, quoted
 from tcptune.ini import parse_switch, read_ini, settings_path
 from tcptune.kinds import Integer
-from tcptune.options import MOST_STREAMS
+from tcptune.options import MOST_STREAMS, MOST_TRIALS
 from tcptune.plan import Trial
+from tcptune.trials.task import Task
 from tcptune.units import format_rate, parse_rate_bps, parse_seconds
 
 DEFAULT_PATH = "/etc/pscheduler/tool/tcpbench.conf"
@@ -19,6 +22,16 @@ MOST_PORTS = 16
 _SECTION = "tcpbench"
 _PORT = Integer(1, 65535)
 _STREAMS = Integer(1, MOST_STREAMS)
+_TRIALS = Integer(1, MOST_TRIALS)
+_ASK = f"or ask its operator to raise {{}} in {DEFAULT_PATH}."
+_TOO_LONG = {
+    "single": ("of traffic", "shorten duration and omit"),
+    "sweep": (
+        "for a sweep's trials and the pauses between them",
+        "shorten duration, give link-rtt, span several slots with `tcpbench run --pscheduler`",
+    ),
+    "search": ("for a search", "shorten tune, span several slots with `tcpbench run --pscheduler`"),
+}
 
 
 class Site(NamedTuple):
@@ -27,29 +40,56 @@ class Site(NamedTuple):
     max_streams: int = 16
     max_udp_bps: int = 50_000_000
     audit: bool = True
+    max_trials: int = 100
 
-    def objections(self, trial: Trial, host: str) -> list[str]:
-        """Each cap that a trial breaks. `host` names this host."""
-        traffic_s = trial.timeline.end_ms / 1000
-        cure = f"or ask its operator to raise {{}} in {DEFAULT_PATH}."
+    def objections(self, task: Task, host: str) -> list[str]:
+        """Each cap that a task breaks. `host` names this host."""
         reasons = []
-        if traffic_s > self.max_duration_s:
+        if (length_s := round(task_seconds(task), 3)) > self.max_duration_s:
+            what, cure = _TOO_LONG[task.kind]
             reasons.append(
-                f"{host} allows {self.max_duration_s:g} s of traffic, not {traffic_s:g} s; "
-                "shorten duration and omit, " + cure.format("max-duration")
+                f"{host} allows {self.max_duration_s:g} s {what}, not {length_s:g} s; {cure}, "
+                + _ASK.format("max-duration")
             )
-        if trial.streams > self.max_streams:
+        if len(task.steps) > self.max_trials:
             reasons.append(
-                f"{host} allows {self.max_streams} streams, not {trial.streams}; "
-                "lower parallel, " + cure.format("max-streams")
+                f"{host} allows {self.max_trials} trials in a task, not {len(task.steps)}; "
+                "sweep fewer values, " + _ASK.format("max-trials")
             )
-        udp_bps = trial.streams * (trial.write_bps or 0) if trial.udp else 0
-        if udp_bps > self.max_udp_bps:
-            reasons.append(
-                f"{host} allows {format_rate(self.max_udp_bps)} of UDP over all streams, not "
-                f"{format_rate(udp_bps)}; lower bandwidth, " + cure.format("max-udp-rate")
-            )
-        return reasons
+        trials = task.trials() or [task.trial]
+        greediest = max(trials, key=lambda trial: trial.streams), max(trials, key=_udp_bps)
+        caps = self._stream_objections(greediest[0], host), self._udp_objections(greediest[1], host)
+        return [*reasons, *caps[0], *caps[1]]
+
+    def trial_objections(self, trial: Trial, host: str) -> list[str]:
+        """The caps on each trial, for one that was not known when the task was accepted."""
+        return self._stream_objections(trial, host) + self._udp_objections(trial, host)
+
+    def _stream_objections(self, trial: Trial, host: str) -> list[str]:
+        if trial.streams <= self.max_streams:
+            return []
+        return [
+            f"{host} allows {self.max_streams} streams, not {trial.streams}; "
+            "lower parallel, " + _ASK.format("max-streams")
+        ]
+
+    def _udp_objections(self, trial: Trial, host: str) -> list[str]:
+        if _udp_bps(trial) <= self.max_udp_bps:
+            return []
+        return [
+            f"{host} allows {format_rate(self.max_udp_bps)} of UDP over all streams, not "
+            f"{format_rate(_udp_bps(trial))}; lower bandwidth, " + _ASK.format("max-udp-rate")
+        ]
+
+
+#: For those who hold the secret of `tcpbench serve`, or run both ends themselves.
+UNCAPPED = Site(
+    max_duration_s=math.inf, max_streams=MOST_STREAMS, max_udp_bps=2**63, max_trials=MOST_TRIALS
+)
+
+
+def _udp_bps(trial: Trial) -> int:
+    return trial.streams * (trial.write_bps or 0) if trial.udp else 0
 
 
 def parse_ports(text: str) -> tuple[int, ...]:
@@ -68,6 +108,7 @@ _SETTINGS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "ports": ("ports", parse_ports),
     "max-duration": ("max_duration_s", parse_seconds),
     "max-streams": ("max_streams", lambda text: _STREAMS.check(_STREAMS.parse(text))),
+    "max-trials": ("max_trials", lambda text: _TRIALS.check(_TRIALS.parse(text))),
     "max-udp-rate": ("max_udp_bps", parse_rate_bps),
     "audit": ("audit", parse_switch),
 }

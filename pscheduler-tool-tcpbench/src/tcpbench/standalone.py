@@ -10,43 +10,34 @@ from collections.abc import Sequence
 from datetime import datetime, timezone
 
 from tcpbench.budget import setup_seconds
-from tcpbench.engine import Engine, EngineFault, OnProgress
+from tcpbench.engine import Engine
+from tcpbench.leading import Watcher, lead_task
 from tcpbench.loopback import run_on_loopback
 from tcpbench.session import Lead, Terms, failed_end
+from tcpbench.site import UNCAPPED
 from tcptune import Json, __version__
-from tcptune.errors import UserError
 from tcptune.plan import Trial
-from tcptune.result.conclude import conclude
 from tcptune.spec import participants
+from tcptune.trials.outcome import conclude_task
+from tcptune.trials.task import Task
 from tcptune.units import iso_duration
 
 
 def run_test(
-    engine: Engine,
-    trial: Trial,
-    terms: Terms,
-    ports: Sequence[int],
-    on_progress: OnProgress | None,
+    engine: Engine, task: Task, terms: Terms, ports: Sequence[int], watcher: Watcher
 ) -> Json:
     """The merged result. A failure is a result too."""
-    if trial.loopback:
-        return conclude(trial, run_on_loopback(engine, trial, terms, on_progress))
+    if task.trial.loopback:
+        return conclude_task(task, run_on_loopback(engine, task, terms, UNCAPPED, watcher))
     lead = Lead(engine, terms)
-    try:
+
+    def connect(trial: Trial) -> None:
         lead.dial(trial, lead.find_routes(trial, ports), setup_seconds(trial.link_rtt_s or 0))
-        own = lead.run(trial, on_progress)
-    except (EngineFault, UserError) as error:
-        own = lead.failure(trial, error)
-    return conclude(trial, [own, _peer_result(lead, trial, own)])
 
-
-def _peer_result(lead: Lead, trial: Trial, own: Json) -> Json:
-    if "measurement" not in own:
-        return failed_end(own["error"], is_echo=True)
-    try:
-        return lead.fetch_peer_result(own)
-    except EngineFault as fault:
-        return lead.failure(trial, fault) if own["succeeded"] else failed_end(own["error"], True)
+    own = lead_task(lead, task, connect, UNCAPPED, watcher)
+    if "measurement" in own:
+        return conclude_task(task, [own, lead.fetch_peer_result(task.trial, own)])
+    return conclude_task(task, [own, failed_end(own.get("error", ""), is_echo=True)])
 
 
 def archive_record(spec: Json, result: Json, began: datetime) -> Json:

@@ -1,49 +1,126 @@
-"""The live line that `run` shows on a terminal."""
+"""What `run` shows on standard error while it works: a live line, or else plain lines."""
 
 from __future__ import annotations
 
+import os
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
-from tcpbench.engine import OnProgress
+from tcpbench.leading import Watcher
 from tcptune import Json
 from tcptune.plan import Trial
+from tcptune.trials.task import Step, Task, describe_setting
 from tcptune.units import format_rate, format_size, format_time
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+#: A plain line comes about once a second, but a long test gets no more than this many.
+_MOST_PLAIN_LINES = 100
 
 
 @contextmanager
-def live_progress(trial: Trial) -> Iterator[OnProgress | None]:
-    """Yields None where standard error is not a terminal."""
-    if not sys.stderr.isatty():
-        yield None
+def watch_progress(task: Task, is_json: bool) -> Iterator[Watcher]:
+    """With --json, only a terminal is shown anything."""
+    is_live = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+    if not is_live or os.environ.get("TERM") == "dumb":
+        yield Watcher() if is_json else _PlainLines(task)
         return
 
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn
 
-    columns = BarColumn(20), TextColumn("{task.description}", markup=False)
+    columns = BarColumn(10), TextColumn("{task.description}", markup=False)
     with Progress(*columns, console=Console(stderr=True), transient=True) as display:
-        task = display.add_task("connecting", total=trial.timeline.end_ms * 1000)
-        previous = {"time_us": 0, "bytes": 0}
-
-        def update(progress: Json) -> None:
-            own = progress["own"]
-            if own["time_us"] > previous["time_us"]:
-                sender = progress["peer"] if trial.reverse else own
-                text = _describe(trial, previous, own, sender)
-                display.update(task, completed=own["time_us"], description=text)
-                previous.update(own)
-
-        yield update
+        yield _LiveLine(task, display)
 
 
-def _describe(trial: Trial, previous: Json, own: Json, sender: Json) -> str:
-    bps = (own["bytes"] - previous["bytes"]) * 8e6 / (own["time_us"] - previous["time_us"])
-    text = f"{own['time_us'] / 1e6:.0f}/{trial.timeline.end_ms / 1000:g} s {format_rate(bps):>12}"
-    if not sender["time_us"]:
-        return text
-    return (
-        f"{text}  cwnd {format_size(sender['cwnd_bytes'])}  "
-        f"RTT {format_time(sender['rtt_us'] / 1e6)}  retrans {sender['retransmits']}"
+def say(text: str) -> None:
+    """A reader that has gone away must not end the test."""
+    with suppress(OSError):
+        print(text, file=sys.stderr, flush=True)
+
+
+def describe_record(record: Json) -> str:
+    outcome = record.get("error") or ", ".join(
+        filter(None, (format_rate(record["throughput"]), record.get("limit")))
     )
+    return f"trial {record['number']}: {describe_setting(record['spec'])}: {outcome}"
+
+
+class _Meter(Watcher):
+    """Turns the engine's totals into words."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._trial = task.trial
+        self._step: Step | None = None
+        self._ends_at = 0.0
+        self._previous: Json = {}
+
+    def trial_begins(self, trial: Trial, step: Step | None, time_left_s: float) -> None:
+        self._trial, self._step = trial, step
+        self._ends_at = time.monotonic() + time_left_s
+        self._previous = {"time_us": 0, "bytes": 0}
+
+    def _place(self) -> str:
+        assert self._step
+        minutes, seconds = divmod(max(0, round(self._ends_at - time.monotonic())), 60)
+        if self._task.kind == "search":
+            return f"trial {self._step.number}, at most {minutes}:{seconds:02} left"
+        count = self._task.steps[-1].number
+        return f"trial {self._step.number} of {count}, {minutes}:{seconds:02} left"
+
+    def _figures(self, progress: Json) -> str:
+        """The rate is since the last call."""
+        own, previous = progress["own"], self._previous
+        self._previous = own
+        bps = (own["bytes"] - previous["bytes"]) * 8e6 / (own["time_us"] - previous["time_us"])
+        length_s = self._trial.timeline.end_ms / 1000
+        text = f"{own['time_us'] / 1e6:.0f}/{length_s:g} s {format_rate(bps):>12}"
+        sender = progress["peer"] if self._trial.reverse else own
+        if not sender["time_us"] or self._trial.udp:
+            return text
+        return (
+            f"{text}  cwnd {format_size(sender['cwnd_bytes'])}  "
+            f"RTT {format_time(sender['rtt_us'] / 1e6)}  retrans {sender['retransmits']}"
+        )
+
+
+class _PlainLines(_Meter):
+    def trial_begins(self, trial: Trial, step: Step | None, time_left_s: float) -> None:
+        super().trial_begins(trial, step, time_left_s)
+        if step:
+            say(f"{self._place()}: {describe_setting(step.fields)}")
+
+    def progress(self, progress: Json) -> None:
+        period_us = max(900_000, self._trial.timeline.end_ms * 1000 / _MOST_PLAIN_LINES)
+        if not self._step and progress["own"]["time_us"] >= self._previous["time_us"] + period_us:
+            say(self._figures(progress))
+
+    def trial_ends(self, record: Json) -> None:
+        say("  " + describe_record(record).split(": ", 2)[2])
+
+
+class _LiveLine(_Meter):
+    def __init__(self, task: Task, display: Progress) -> None:
+        super().__init__(task)
+        self._display = display
+        self._bar = display.add_task("connecting")
+
+    def trial_begins(self, trial: Trial, step: Step | None, time_left_s: float) -> None:
+        super().trial_begins(trial, step, time_left_s)
+        text = self._place() if step else "starting"
+        self._display.reset(self._bar, total=trial.timeline.end_ms * 1000, description=text)
+
+    def progress(self, progress: Json) -> None:
+        time_us = progress["own"]["time_us"]
+        if time_us > self._previous["time_us"]:
+            text = self._figures(progress) + (f"\n{self._place()}" if self._step else "")
+            self._display.update(self._bar, completed=time_us, description=text)
+
+    def trial_ends(self, record: Json) -> None:
+        self._display.console.print(describe_record(record), markup=False, highlight=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import signal
 import sys
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 from datetime import datetime, timezone
 
 from tcpbench.cli.main import EXIT_FAILED, EXIT_INTERRUPTED
-from tcpbench.cli.progress import live_progress
+from tcpbench.cli.progress import say, watch_progress
 from tcpbench.cli.secret import OPEN_SECRET, add_secret_flags, given_secret
 from tcpbench.engine import Engine
 from tcpbench.session import Terms
@@ -19,26 +20,36 @@ from tcptune import Json
 from tcptune.arguments import Parser, typed
 from tcptune.flags import add_spec_flags, spec_from
 from tcptune.method import compact_json
-from tcptune.plan import plan_trial
 from tcptune.report.text import format_text
+from tcptune.trials.task import Task, plan_task
+from tcptune.units import compact_quantity, format_rate, format_size, parse_rate_bps
 from tcptune_telemetry.archive import ArchiveSpec, deliver, parse_archive_option
 
 _EMBEDDED_STORE = ArchiveSpec({}, runs="all")
+EXIT_FELL_SHORT = 3
+_BUFFER_FIELDS = ("window-size", "send-buffer", "receive-buffer")
 _EXAMPLES = """\
 examples:
   tcpbench run --loopback --duration 3
   tcpbench run --dest b.example.net --parallel 4 --congestion bbr --link-rate 100G
   tcpbench run --dest b.example.net --reverse --json > result.json
+  tcpbench run --dest b.example.net --expect 9G
+  tcpbench run --dest b.example.net --sweep congestion=reno,bbr --sweep parallel=1,4 --repeats 3
+  tcpbench run --dest b.example.net --tune 60s
 
-exit status: 0 done, 1 the test or an --archive failed, 2 bad input, 130 interrupted
+exit status: 0 done, 1 the test or an --archive failed, 2 bad input or a refused task,
+             3 the rate fell short of --expect, 130 interrupted
 """
 
 
-def main(words: list[str]) -> int:
+def build_parser() -> Parser:
     parser = Parser(
         "tcpbench run", "Test the path to a host that runs `tcpbench serve`.", _EXAMPLES
     )
     parser.add_argument("--json", action="store_true", help="print the whole result as JSON")
+    parser.add_argument(
+        "--expect", type=typed(parse_rate_bps), metavar="RATE", help="exit with 3 below this rate"
+    )
     parser.add_argument("-p", "--port", type=typed(parse_ports), help="default: 5201, 5001, 5101")
     parser.add_argument(
         "--archive",
@@ -51,31 +62,62 @@ def main(words: list[str]) -> int:
     parser.add_argument("--no-store", action="store_true", help="skip the embedded store")
     add_spec_flags(parser)
     add_secret_flags(parser)
-    arguments = parser.parse(words)
-    spec = spec_from(arguments)
-    trial, site = plan_trial(spec), load_site()
-    terms = Terms(given_secret(arguments) or OPEN_SECRET, shares_facts=site.audit)
+    return parser
 
+
+def main(words: list[str]) -> int:
+    arguments = build_parser().parse(words)
+    task = plan_task(spec_from(arguments))
+    if not arguments.json:
+        _echo_decimal_sizes(task.spec)
     began = datetime.now(timezone.utc)
-    with Engine() as engine, _stop_on_interrupt(engine) as interrupts, live_progress(trial) as show:
-        result = run_test(engine, trial, terms, arguments.port or site.ports, show)
+    result, was_interrupted = _run_here(task, arguments)
 
-    record = archive_record(spec, result, began)
+    record = archive_record(task.spec, result, began)
     try:
-        if arguments.json:
-            print(compact_json(result), flush=True)
-        elif "series" in result:
-            print(format_text(trial, result), end="", flush=True)
-        if not result["succeeded"] and (arguments.json or "series" not in result):
-            print(f"tcpbench: {result['error']}", file=sys.stderr)
+        _print_result(task, result, arguments.json)
     finally:
         # Also when the reader of our output has gone away.
         if not arguments.no_store:
             _archive(record, _EMBEDDED_STORE, is_quiet=arguments.json or not result["succeeded"])
         archived = [_archive(record, archive, arguments.json) for archive in arguments.archive]
-    if interrupts:
+    if was_interrupted:
         return EXIT_INTERRUPTED
-    return 0 if result["succeeded"] and all(archived) else EXIT_FAILED
+    if not (result["succeeded"] and all(archived)):
+        return EXIT_FAILED
+    if arguments.expect and result["throughput"] < arguments.expect:
+        rates = format_rate(result["throughput"]), format_rate(arguments.expect)
+        say("tcpbench: {} is below the {} expected.".format(*rates))
+        return EXIT_FELL_SHORT
+    return 0
+
+
+def _run_here(task: Task, arguments: argparse.Namespace) -> tuple[Json, bool]:
+    """The result, and whether Ctrl-C cut it short."""
+    site = load_site()
+    terms = Terms(given_secret(arguments) or OPEN_SECRET, shares_facts=site.audit)
+    watching = watch_progress(task, arguments.json)
+    with Engine() as engine, _stop_on_interrupt(engine) as interrupts, watching as watcher:
+        result = run_test(engine, task, terms, arguments.port or site.ports, watcher)
+    return result, bool(interrupts)
+
+
+def _echo_decimal_sizes(spec: Json) -> None:
+    """iperf3 reads `-w 64M` as 64 MiB, so say how it was read here."""
+    for name in _BUFFER_FIELDS:
+        for size in filter(None, [spec.get(name), *spec.get("sweep", {}).get(name, ())]):
+            if (word := compact_quantity(size))[-1] in "KMG":
+                say(f"{name} {word} is {size:,} bytes ({format_size(size)}); {word}i is binary.")
+
+
+def _print_result(task: Task, result: Json, is_json: bool) -> None:
+    has_figures = "series" in result or "trials" in result
+    if is_json:
+        print(compact_json(result), flush=True)
+    elif has_figures:
+        print(format_text(task.trial, result), end="", flush=True)
+    if not result["succeeded"] and (is_json or not has_figures):
+        print(f"tcpbench: {result['error']}", file=sys.stderr)
 
 
 @contextmanager

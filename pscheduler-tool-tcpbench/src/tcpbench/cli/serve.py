@@ -9,12 +9,13 @@ import time
 from tcpbench import addresses, faults
 from tcpbench.cli.secret import VARIABLE, add_secret_flags, given_secret
 from tcpbench.engine import Engine, EngineFault
+from tcpbench.following import follow_task
 from tcpbench.session import Listener, Terms
-from tcpbench.site import Site, load_site, parse_ports
+from tcpbench.site import UNCAPPED, Site, load_site, parse_ports
 from tcptune.arguments import Parser, typed
 from tcptune.errors import UserError
 from tcptune.flags import spec_to_cli
-from tcptune.plan import Trial, plan_trial
+from tcptune.trials.task import Task, plan_task
 
 _IDLE_WAIT_S = 3600.0
 _EXAMPLES = f"""\
@@ -49,7 +50,7 @@ def main(words: list[str]) -> int:
             while True:
                 _await_lead(listener)
                 # Whoever holds the secret is trusted; without one, the scheduler's caps apply.
-                succeeded = _serve_one(listener, None if secret else site)
+                succeeded = _serve_one(listener, UNCAPPED if secret else site)
                 if arguments.once:
                     return 0 if succeeded else 1
         except EngineFault as fault:
@@ -65,18 +66,18 @@ def _await_lead(listener: Listener) -> None:
                 raise
 
 
-def _serve_one(listener: Listener, caps: Site | None) -> bool:
+def _serve_one(listener: Listener, caps: Site) -> bool:
     peer = listener.peer_address
 
-    def agree(spec: object) -> Trial:
-        trial = plan_trial(spec)
-        if caps and (reasons := caps.objections(trial, "It")):
+    def agree(spec: object) -> Task:
+        task = plan_task(spec)
+        if reasons := caps.objections(task, "It"):
             raise UserError(" ".join(reasons))
-        _say(peer, " ".join(spec_to_cli(trial.spec)))
-        return trial
+        _say(peer, " ".join(spec_to_cli(task.spec)))
+        return task
 
     try:
-        result = listener.run(agree)
+        result = follow_task(listener, agree, caps)
     except UserError as error:
         _say(peer, f"refused: {error}")
         return False
@@ -85,7 +86,9 @@ def _serve_one(listener: Listener, caps: Site | None) -> bool:
         return False
     _say(peer, result.get("error", "done"))
     with contextlib.suppress(EngineFault):
-        listener.send_result(result)
+        # The results of a sweep or a search have gone one by one.
+        if "trials" not in result:
+            listener.send_result(result)
         listener.await_hang_up()
     return bool(result["succeeded"])
 

@@ -1,0 +1,147 @@
+"""Does the search match the best of a 45-point grid in a fifth of the grid's time?"""
+
+from __future__ import annotations
+
+import math
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from statistics import median
+from typing import NamedTuple
+
+from tcpbench.lab.network import Lab
+from tcpbench.lab.path import Path
+from tcpbench.lab.runner import run_in_lab
+from tcptune import Json
+from tcptune.trials.task import describe_setting
+from tcptune.units import KIB, MIB, format_rate, iso_duration
+
+#: The search was developed on seeds below 100.
+_SEEDS = range(1200, 1212)
+_LABS_AT_ONCE = 6
+_GRID = {
+    "congestion": ["reno", "cubic", "bbr"],
+    "parallel": [1, 2, 4, 8, 16],
+    "window-size": [None, MIB, 4 * MIB],
+}
+_OMIT_S, _DURATION_S = 2, 3
+_TIMING = {"omit": iso_duration(_OMIT_S), "duration": iso_duration(_DURATION_S)}
+#: A fifth of the grid's traffic alone, without its pauses.
+_BUDGET_S = math.prod(map(len, _GRID.values())) * (_OMIT_S + _DURATION_S) / 5
+_RERUNS = 3
+_LEAST_SHARE, _MOST_TIME_SHARE, _MISSES_ALLOWED = 0.95, 0.2, 1
+
+_TROUBLES = (
+    ("random loss",),
+    ("shallow queue",),
+    ("slow link",),
+    ("small buffers",),
+    ("long RTT",),
+    ("random loss", "small buffers"),
+    ("random loss", "long RTT"),
+    ("shallow queue", "long RTT"),
+    ("small buffers", "long RTT"),
+    ("random loss", "shallow queue"),
+    ("slow link", "small buffers"),
+    ("random loss", "shallow queue", "small buffers"),
+)
+
+
+class Outcome(NamedTuple):
+    grid_bps: float
+    grid_s: float
+    search: Json
+    search_s: float
+    #: Medians of fresh runs of each method's answer.
+    grid_again_bps: float
+    search_again_bps: float
+    random_again_bps: float
+
+    def is_met(self) -> bool:
+        is_quick = self.search_s <= _MOST_TIME_SHARE * self.grid_s
+        return is_quick and self.search_again_bps >= _LEAST_SHARE * self.grid_bps
+
+
+def draw_path(seed: int) -> Path:
+    troubles, draw = _TROUBLES[seed % len(_TROUBLES)], random.Random(seed)
+
+    def spread(low: float, high: float) -> float:
+        return math.exp(draw.uniform(math.log(low), math.log(high)))
+
+    rtt_s = spread(0.1, 0.15) if "long RTT" in troubles else spread(0.015, 0.07)
+    rate_bps = spread(20e6, 40e6) if "slow link" in troubles else spread(60e6, 200e6)
+    queue_s = rtt_s * (spread(0.05, 0.2) if "shallow queue" in troubles else spread(0.5, 1.5))
+    # Loss-based, as on most hosts. A namespace may not have cubic as its default everywhere.
+    source, dest = {"net.ipv4.tcp_congestion_control": "reno"}, {}
+    if "small buffers" in troubles:
+        size_bytes = max(32 * KIB, round(rate_bps / 8 * rtt_s * spread(0.1, 0.5)))
+        host, name = draw.choice([(source, "net.ipv4.tcp_wmem"), (dest, "net.ipv4.tcp_rmem")])
+        host[name] = f"4096 16384 {size_bytes}"
+    return Path(
+        rtt_s=round(rtt_s, 3),
+        rate_bps=round(rate_bps, -6),
+        queue_s=queue_s,
+        loss=spread(2e-4, 5e-3) if "random loss" in troubles else 0.0,
+        seed=seed,
+        source_sysctls=source,
+        dest_sysctls=dest,
+    )
+
+
+def _timed(lab: Lab, fields: Json) -> tuple[Json, float]:
+    began = time.monotonic()
+    return run_in_lab(lab, fields), time.monotonic() - began
+
+
+def _random_answer(grid: Json, grid_s: float) -> Json:
+    """The grid ran in random order, so its first trials are a random search."""
+    trials = grid["trials"]["json"]
+    affordable = trials[: int(len(trials) * _BUDGET_S / grid_s)]
+    fastest = max(affordable, key=lambda trial: trial.get("throughput", 0.0))
+    return {name: value for name, value in fastest["spec"].items() if value is not None}
+
+
+def _measure(seed: int) -> Outcome:
+    with Lab(draw_path(seed)) as lab:
+        grid, grid_s = _timed(lab, {**_TIMING, "sweep": _GRID, "seed": seed})
+        search, search_s = _timed(lab, {"tune": iso_duration(_BUDGET_S)})
+        answers = grid["best"]["spec"], search["best"]["spec"], _random_answer(grid, grid_s)
+        rounds = [
+            [run_in_lab(lab, {**_TIMING, **answer}).get("throughput", 0.0) for answer in answers]
+            for _ in range(_RERUNS)
+        ]
+    return Outcome(grid["throughput"], grid_s, search, search_s, *map(median, zip(*rounds)))
+
+
+def _row(seed: int, outcome: Outcome) -> str:
+    path, best = draw_path(seed), outcome.search["best"]
+    again = outcome.search_again_bps, outcome.random_again_bps, outcome.grid_again_bps
+    cells = [
+        ", ".join(_TROUBLES[seed % len(_TROUBLES)]),
+        f"{format_rate(path.rate_bps or 0)}, {path.rtt_s * 1000:.0f} ms",
+        format_rate(outcome.grid_bps),
+        describe_setting(best["spec"]),
+        f"{best.get('gain', math.nan):.2f}",
+        f"{outcome.search_s:.0f} s of {outcome.grid_s:.0f} s",
+        *(f"{rate_bps / outcome.grid_bps:.1%}" for rate_bps in again),
+    ]
+    return "| " + " | ".join(cells) + " |"
+
+
+def main() -> bool:
+    print("The last three columns are each method's answer run again, against the grid's best.\n")
+    print("| Path | Link | Grid's best | Search's answer | Gain | Time | Search | Random | Grid |")
+    print("|---|---|---|---|---|---|---|---|---|", flush=True)
+    outcomes = []
+    with ThreadPoolExecutor(_LABS_AT_ONCE) as pool:
+        for seed, outcome in zip(_SEEDS, pool.map(_measure, _SEEDS)):
+            print(_row(seed, outcome), flush=True)
+            outcomes.append(outcome)
+    met = sum(outcome.is_met() for outcome in outcomes)
+    by_chance = sum(one.random_again_bps >= _LEAST_SHARE * one.grid_bps for one in outcomes)
+    by_grid = sum(one.grid_again_bps >= _LEAST_SHARE * one.grid_bps for one in outcomes)
+    print(
+        f"\nOf {len(outcomes)} paths, the search reached {_LEAST_SHARE:.0%} in time on {met}, "
+        f"random search on {by_chance}, and the grid's own winner on {by_grid}."
+    )
+    return met >= len(outcomes) - _MISSES_ALLOWED

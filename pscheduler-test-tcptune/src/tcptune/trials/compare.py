@@ -1,0 +1,105 @@
+"""Trials grouped into settings, with each one's spread and the differences that are noise."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import Counter
+from statistics import fmean, median, variance
+
+from tcptune import Json
+
+_MEDIANS = ("throughput", "retransmits", "retransmit-share", "rtt", "min-rtt")
+#: Repeats that happen to agree do not make a smaller difference than this real.
+_LEAST_REAL_SHARE = 0.01
+#: Student's t, two-sided at 95%, for 1 to 10 degrees of freedom.
+_T_95 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23)
+
+
+def compare_settings(records: list[Json]) -> list[Json]:
+    """The entries of `trials.settings.json`, fastest first."""
+    groups = sorted(_groups(records), key=lambda group: -median(_rates(group) or [-1.0]))
+    settings = [_summary(group) for group in groups]
+    spreads = [_Spread(rates) if (rates := _rates(group)) else None for group in groups]
+    for setting, own in zip(settings, spreads):
+        setting["within-noise-of"] = None
+        if own and own.count > 1:
+            setting["within-noise-of"] = [
+                index
+                for index, other in enumerate(spreads)
+                if other
+                and other is not own
+                and settings[index]["direction"] == setting["direction"]
+                and own.is_within_noise_of(other)
+            ]
+    return settings
+
+
+class _Spread:
+    def __init__(self, rates: list[float]) -> None:
+        self.count = len(rates)
+        self.mean = fmean(rates)
+        self.squares = variance(rates) * (self.count - 1) if self.count > 1 else 0.0
+
+    def is_within_noise_of(self, other: _Spread) -> bool:
+        """Student's test. One of the two must have been repeated."""
+        freedom = self.count + other.count - 2
+        critical = _T_95[freedom - 1] if freedom <= len(_T_95) else 1.96 + 2.7 / freedom
+        pooled = (self.squares + other.squares) / freedom
+        noise = critical * math.sqrt(pooled * (1 / self.count + 1 / other.count))
+        floor = _LEAST_REAL_SHARE * max(self.mean, other.mean)
+        return abs(self.mean - other.mean) <= max(noise, floor)
+
+
+def _key(value: object) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+def _groups(records: list[Json]) -> list[list[Json]]:
+    """Trials of one spec stay together, and specs that the kernels applied alike join."""
+    by_spec: dict[str, list[Json]] = {}
+    for record in records:
+        by_spec.setdefault(_key(record["spec"]), []).append(record)
+    by_effect: dict[str, list[Json]] = {}
+    for spec, trials in by_spec.items():
+        good = next((trial for trial in trials if trial["succeeded"]), None)
+        by_effect.setdefault(_effect(good) if good else f"failed {spec}", []).extend(trials)
+    return list(by_effect.values())
+
+
+def _effect(record: Json) -> str:
+    # A search's first trial names neither of these, and its repeat names both.
+    named = {name: record.get(name) for name in ("congestion", "parallel")}
+    return _key({**record["applied"], **named})
+
+
+def _rates(group: list[Json]) -> list[float]:
+    return [trial["throughput"] for trial in group if trial["succeeded"]]
+
+
+def _modesty(spec: Json) -> tuple[int, list[int]]:
+    """Of specs with one effect, the one that says most and asks least stands for them all."""
+    named = [value for value in spec.values() if value is not None]
+    return -len(named), [value for value in named if isinstance(value, int)]
+
+
+def _summary(group: list[Json]) -> Json:
+    specs = sorted({_key(trial["spec"]): trial["spec"] for trial in group}.values(), key=_modesty)
+    good = [trial for trial in group if trial["succeeded"]]
+    summary: Json = {
+        "spec": specs[0],
+        "same-as": [spec for spec in specs[1:] if spec.keys() == specs[0].keys()],
+        "trials": sorted(trial["number"] for trial in group),
+    }
+    if errors := [trial["error"] for trial in group if not trial["succeeded"]]:
+        summary["error"] = errors[0]
+    if not good:
+        return summary
+    summary.update(direction=good[0]["direction"], lowest=min(_rates(good)))
+    summary["highest"] = max(_rates(good))
+    for name in _MEDIANS:
+        if values := [trial[name] for trial in good if name in trial]:
+            summary[name] = float(median(values))
+    if limits := Counter(trial["limit"] for trial in good if "limit" in trial):
+        summary["limit"] = limits.most_common(1)[0][0]
+    return summary

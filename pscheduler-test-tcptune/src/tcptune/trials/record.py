@@ -1,0 +1,79 @@
+"""One trial's entry in `trials.json`: the little of its result that comparing needs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tcptune import Json
+from tcptune.plan import Trial
+from tcptune.trials.task import Step
+
+_COPIED = (
+    *("start-time", "duration", "omit", "direction", "protocol", "ip-version", "congestion"),
+    *("parallel", "throughput", "retransmits", "rtt", "min-rtt", "udp"),
+)
+#: Fields whose effect is all in what the sender's kernel made of them.
+_READ_BACK_AT_SENDER = ("congestion", "mss", "fq-rate", "ip-tos", "ip-version", "parallel")
+_SWITCHES_OFF_BY_DEFAULT = ("reverse", "no-delay", "udp")
+
+
+def trial_record(step: Step, trial: Trial, result: Json) -> Json:
+    record: Json = {"number": step.number, "spec": step.fields, "succeeded": result["succeeded"]}
+    if step.reason:
+        record["reason"] = step.reason
+    if not result["succeeded"]:
+        return {**record, "error": result["error"]}
+    record.update({key: result[key] for key in _COPIED if key in result})
+    record.update(_costs(result))
+    record["applied"] = {
+        name: _applied(name, asked, trial, result["settings"]["json"])
+        for name, asked in step.fields.items()
+    }
+    if diagnosis := result.get("diagnosis"):
+        changes = [
+            {key: advice[key] for key in ("spec", "sysctl") if advice.get(key)}
+            for advice in diagnosis["advice"]
+        ]
+        record.update(
+            limit=diagnosis["limit"],
+            summary=diagnosis["summary"],
+            advice=list(filter(None, changes)),
+        )
+    return record
+
+
+def _costs(result: Json) -> Json:
+    """What the trial cost others on the path."""
+
+    def measured(column: str) -> list[float]:
+        return [
+            cell
+            for stream in result["series"]["json"]
+            for time_s, cell in zip(stream["time"], stream.get(column, ()))
+            if time_s > result["omit"] and cell is not None
+        ]
+
+    costs = {}
+    if sent_bytes := sum(measured("bytes-sent")):
+        costs["retransmit-share"] = sum(measured("bytes-retransmitted")) / sent_bytes
+    if (rtts := sorted(measured("rtt"))) and "min-rtt" in result:
+        costs["standing-queue"] = round(max(0.0, rtts[len(rtts) // 10] - result["min-rtt"]), 6)
+    return costs
+
+
+def _applied(name: str, asked: Any, trial: Trial, settings: Json) -> Any:
+    def read_back(end: str, option: str) -> Any:
+        return settings.get(end, {}).get(option, {}).get("applied", asked)
+
+    if name in _SWITCHES_OFF_BY_DEFAULT:
+        return bool(asked)
+    if name in _READ_BACK_AT_SENDER:
+        return read_back(trial.sender, name)
+    # An autotuned buffer is like no fixed one, whatever its size at the start.
+    if asked is None or name not in ("window-size", "send-buffer", "receive-buffer"):
+        return asked
+    sizes = {
+        "send-buffer": read_back(trial.sender, "send-buffer"),
+        "receive-buffer": read_back(trial.receiver, "receive-buffer"),
+    }
+    return sizes.get(name, sizes)

@@ -1,0 +1,256 @@
+"""The search: a pure function from the trials so far to the next one.
+
+It climbs by treating whatever limit the verdict names, until the link is full or no cure is left.
+Then it tries to keep that rate at less cost to others, and repeats the winner.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from statistics import median
+from typing import Any, NamedTuple
+
+from tcptune import Json
+from tcptune.trials.space import Space, timing_fields
+from tcptune.trials.task import SEARCH_FIELDS, Step, Task
+
+#: Settings within this share of the fastest tie with it.
+TIE_SHARE = 0.02
+
+_WINDOW_LIMITS = ("receive-window", "send-buffer")
+#: Each stream has one of these to itself, and no algorithm changes it.
+_PER_STREAM_LIMITS = (
+    *("sender-application", "receiver-application", "application-window", "pacing"),
+    *("sender-cpu", "receiver-cpu"),
+)
+_STREAM_FACTOR = 4
+_PACING_STEP = 1.15
+#: Below these, retransmissions and queueing are not worth telling apart.
+_SLIGHT_RETRANSMIT_SHARE = 0.002
+_SLIGHT_QUEUE_SHARE, _SLIGHT_QUEUE_S = 0.15, 0.002
+#: What headers leave of an Ethernet link's rate at an MTU of 9000. A smaller one never gets there.
+_BEST_PAYLOAD_SHARE = 0.99
+
+
+class Setting(NamedTuple):
+    """In the order of SEARCH_FIELDS. None is the host's choice, or the spec's."""
+
+    congestion: str | None
+    streams: int
+    window_bytes: int | None
+    pacing_bps: int | None
+
+
+class Tried(NamedTuple):
+    """The good trials of one setting."""
+
+    setting: Setting
+    records: list[Json]
+
+    @property
+    def rate_bps(self) -> float:
+        return self.figure("throughput")
+
+    @property
+    def limit(self) -> str:
+        return str(self.records[-1].get("limit", "inconclusive"))
+
+    def figure(self, name: str) -> float:
+        return float(median(record.get(name, 0.0) for record in self.records))
+
+    def harm(self) -> tuple[int, int]:
+        """Retransmissions and queueing in coarse steps, so that noise decides no tie."""
+        queue_s = self.figure("rtt") - self.figure("min-rtt")
+        slight_queue_s = _SLIGHT_QUEUE_SHARE * self.figure("min-rtt") + _SLIGHT_QUEUE_S
+        ratios = (
+            self.figure("retransmit-share") / _SLIGHT_RETRANSMIT_SHARE,
+            queue_s / slight_queue_s,
+        )
+        resent, queued = (1 + int(math.log(ratio, 3)) if ratio >= 1 else 0 for ratio in ratios)
+        return resent, queued
+
+
+_Moves = Iterator[tuple[Setting, str]]
+
+
+def next_step(task: Task, space: Space, records: list[Json], trials_left: int) -> Step | str:
+    """The next trial, or why there is none. `trials_left` is how many more fit the time."""
+    number, timing = len(records) + 1, timing_fields(task, space)
+    if not records:
+        return Step(number, {}, timing, "the defaults")
+    search = _Search(task, space, records)
+    left = min(trials_left, space.trials - len(records))
+    shortage = "out-of-time" if left == trials_left else "out-of-trials"
+    if not search.tried:
+        return "failed"
+    move = search.untried(search.climbs()) or search.untried(search.trims())
+    leader = search.winner()
+    is_confirmed = sum(search.setting_of(record) == leader.setting for record in records) > 1
+    if move and left > 1:
+        return Step(number, search.fields(move[0]), timing, move[1])
+    if not is_confirmed and left > 0:
+        return Step(number, search.fields(leader.setting), timing, "confirm the winner")
+    if search.is_link_full():
+        return "link-full"
+    return shortage if move or not is_confirmed else "no-gain"
+
+
+def winning_trials(task: Task, space: Space, records: list[Json]) -> list[Json]:
+    """The records of the most considerate of the fastest settings. One trial must be good."""
+    return _Search(task, space, records).winner().records
+
+
+class _Search:
+    def __init__(self, task: Task, space: Space, records: list[Json]) -> None:
+        self._task = task
+        self._space = space
+        self._records = records
+        by_setting: dict[Setting, list[Json]] = {}
+        for record in records:
+            if record["succeeded"]:
+                by_setting.setdefault(self.setting_of(record), []).append(record)
+        self.tried = [Tried(*item) for item in by_setting.items()]
+        self._seen = set(map(self.setting_of, records))
+
+    def setting_of(self, record: Json) -> Setting:
+        fields = record["spec"]
+        return Setting(
+            fields.get("congestion", record.get("congestion")),
+            fields.get("parallel", self._task.trial.streams),
+            fields.get("window-size"),
+            fields.get("fq-rate"),
+        )
+
+    def fields(self, setting: Setting) -> Json:
+        named = zip(SEARCH_FIELDS, setting)
+        return {name: value for name, value in named if value and name in self._task.varied}
+
+    def untried(self, moves: _Moves) -> tuple[Setting, str] | None:
+        return next((move for move in moves if move[0] not in self._seen), None)
+
+    def winner(self) -> Tried:
+        def cost(one: Tried) -> tuple[Any, ...]:
+            tweaks = bool(one.setting.window_bytes) + bool(one.setting.pacing_bps)
+            return one.setting.streams, *one.harm(), tweaks, -len(one.records), -one.rate_bps
+
+        return min(self._ties(), key=cost)
+
+    def is_link_full(self) -> bool:
+        """The verdict alone is not enough: a path that is nine tenths full also gets it."""
+        full = [one for one in self._ties() if one.limit == "bottleneck"]
+        link_bps = self._task.trial.link_bps or math.inf
+        if self._fastest().rate_bps >= (1 - TIE_SHARE) * _BEST_PAYLOAD_SHARE * link_bps:
+            return True
+        # A queue that never empties keeps the link busy, unless it is busy with retransmissions.
+        return len({one.setting.streams for one in full}) > 1 or any(
+            one.figure("standing-queue") > 0.05 * one.figure("min-rtt") + _SLIGHT_QUEUE_S
+            and one.figure("retransmit-share") < TIE_SHARE
+            for one in full
+        )
+
+    def climbs(self) -> _Moves:
+        if self.is_link_full():
+            return
+        fastest, latest = self._fastest(), self.tried[-1]
+        # A cure that bared a second limit may pay once that is cured too.
+        if latest.limit not in (fastest.limit, "bottleneck", "pacing", "inconclusive"):
+            yield from list(self._cures(latest))[:1]
+        yield from self._cures(fastest)
+
+    def trims(self) -> _Moves:
+        leader = self.winner()
+        setting = leader.setting
+        if leader.limit == "bottleneck":
+            yield from self._change(setting, "fewer streams may do", self._fewer_streams(setting))
+            if any(leader.harm()) and not setting.pacing_bps:
+                pacing = {"fq-rate": _tidy(leader.rate_bps / setting.streams)}
+                yield from self._change(setting, "pacing may spare the queue", pacing)
+
+    def _fastest(self) -> Tried:
+        return max(self.tried, key=lambda one: one.rate_bps)
+
+    def _ties(self) -> list[Tried]:
+        least_bps = (1 - TIE_SHARE) * self._fastest().rate_bps
+        return [one for one in self.tried if one.rate_bps >= least_bps]
+
+    def _cures(self, one: Tried) -> _Moves:
+        """Changes to a setting, most promising first."""
+        setting, limit = one.setting, one.limit
+        streams = {"parallel": min(setting.streams * _STREAM_FACTOR, self._space.streams)}
+        algorithms = [{"congestion": name} for name in self._space.algorithms]
+        changes: list[tuple[str, Json]]
+        if limit == "pacing" and setting.pacing_bps:
+            changes = [("faster pacing", {"fq-rate": _tidy(setting.pacing_bps * _PACING_STEP)})]
+        elif limit in _PER_STREAM_LIMITS:
+            changes = [("more streams", streams)]
+        elif limit in _WINDOW_LIMITS:
+            changes = [("a larger window", self._larger_window(one)), ("more streams", streams)]
+            changes += [("another algorithm", change) for change in algorithms[:1]]
+        else:
+            changes = [("another algorithm", change) for change in algorithms[:1]]
+            changes += [("more streams", streams), ("pacing", self._pacing(one))]
+            changes += [("another algorithm", change) for change in algorithms[1:]]
+            changes += [("a window that fits the path", self._fitting_window(one))]
+        for words, change in changes:
+            yield from self._change(setting, f"{words}, after {limit}", change)
+
+    def _change(self, setting: Setting, reason: str, change: Json) -> _Moves:
+        """The changed setting, unless it is the same or the spec holds that field fixed."""
+        if not change or not change.keys() <= set(self._task.varied):
+            return
+        changed = Setting(*{**dict(zip(SEARCH_FIELDS, setting)), **change}.values())
+        if changed.streams != setting.streams and setting.pacing_bps:
+            total_bps = setting.pacing_bps * setting.streams
+            changed = changed._replace(pacing_bps=_tidy(total_bps / changed.streams))
+        if changed != setting:
+            yield changed, reason
+
+    def _window_in_use_bytes(self, one: Tried) -> float:
+        return one.rate_bps / 8 * one.figure("min-rtt") / one.setting.streams
+
+    def _larger_window(self, one: Tried) -> Json:
+        """A fixed window turns autotuning off, so it helps only if it is the larger of the two."""
+        largest_bytes, in_use_bytes = self._space.window_bytes or 0, self._window_in_use_bytes(one)
+        # The kernel doubles what is asked, and over half of that holds data.
+        if largest_bytes < 0.8 * in_use_bytes:
+            return {}
+        return {"window-size": min(largest_bytes, _power_of_two(64 * in_use_bytes))}
+
+    def _fitting_window(self, one: Tried) -> Json:
+        """A window near the bandwidth-delay product cannot overflow a shallow queue by much."""
+        wanted_bytes = _power_of_two(0.7 * self._window_in_use_bytes(one))
+        if not one.harm()[0] or one.setting.window_bytes:
+            return {}
+        return {"window-size": min(wanted_bytes, self._space.window_bytes or wanted_bytes)}
+
+    def _pacing(self, one: Tried) -> Json:
+        if one.setting.pacing_bps:
+            return {}
+        for advice in one.records[0].get("advice", ()):
+            change = advice.get("spec", {})
+            if change.get("fq-rate") and "parallel" not in change:
+                return {"fq-rate": _tidy(change["fq-rate"])}
+        if not one.harm()[0]:
+            return {}
+        return {"fq-rate": _tidy(1.05 * one.records[0]["throughput"] / one.setting.streams)}
+
+    def _fewer_streams(self, setting: Setting) -> Json:
+        """Half as many, unless that many or more have already fallen short."""
+        fewer = setting.streams // 2
+        rivals = [
+            one.setting.streams
+            for one in self.tried
+            if one.setting._replace(streams=setting.streams) == setting
+        ]
+        is_settled = any(fewer <= streams < setting.streams for streams in rivals)
+        return {"parallel": fewer} if fewer and not is_settled else {}
+
+
+def _tidy(rate_bps: float) -> int:
+    """Three significant digits."""
+    return max(1000, int(float(f"{rate_bps:.3g}")))
+
+
+def _power_of_two(size_bytes: float) -> int:
+    return 1 << max(16, math.ceil(math.log2(max(1.0, size_bytes))))

@@ -1,0 +1,106 @@
+"""What a search may try: the two hosts' offers joined, and trials sized to the path."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+from tcptune import Json
+from tcptune.buffers import LARGEST_BUFFER_BYTES
+from tcptune.trials.task import MOST_SEARCH_STREAMS, MOST_SEARCH_TRIALS, Task
+from tcptune.units import KIB, iso_duration
+
+#: For wide-area paths, most promising first. Others, like dctcp, are unsafe or slow there.
+ALGORITHMS = ("bbr", "cubic", "htcp", "reno")
+
+#: Slow start doubles from ten segments to a gigabyte in sixteen round trips.
+_OMIT_RTTS, _LEAST_OMIT_S = 16, 0.5
+#: Two of BBR's eight-round cycles, and some.
+_MEASURED_RTTS, _LEAST_MEASURED_S = 20, 1.5
+#: Trials shrink until this many fit the budget, and stretch a little if the second number do.
+_FEWEST_TRIALS, _AMPLE_TRIALS, _MOST_STRETCH = 4, 16, 2.0
+_SAMPLES_PER_TRIAL = 50
+
+
+class Offer(NamedTuple):
+    """What one host allows. None is unknown."""
+
+    algorithms: tuple[str, ...]
+    streams: int
+    trials: int
+    send_buffer_bytes: int | None
+    receive_buffer_bytes: int | None
+
+
+class Space(NamedTuple):
+    algorithms: tuple[str, ...]
+    streams: int
+    trials: int
+    #: The largest window-size that both kernels grant.
+    window_bytes: int | None
+    omit_s: float
+    duration_s: float
+
+
+def read_offer(raw: Any) -> Offer:
+    """The other host's offer. Raises TypeError or ValueError if it is malformed."""
+    if not isinstance(raw, dict):
+        raise TypeError
+    offer = Offer._make(map(raw.get, Offer._fields))
+    sizes = (offer.send_buffer_bytes, offer.receive_buffer_bytes)
+    return Offer(
+        tuple(name for name in offer.algorithms if re.fullmatch(r"[a-z]{1,15}", name)),
+        max(1, int(offer.streams)),
+        max(1, int(offer.trials)),
+        *(size and min(max(KIB, int(size)), LARGEST_BUFFER_BYTES // 2) for size in sizes),
+    )
+
+
+def search_space(task: Task, source: Offer, dest: Offer, rtt_s: float, pause_s: float) -> Space:
+    """`pause_s` is the time that each trial takes beyond its traffic."""
+    sender, receiver = (dest, source) if task.trial.reverse else (source, dest)
+    sizes = (sender.send_buffer_bytes, receiver.receive_buffer_bytes)
+    omit_s = max(_LEAST_OMIT_S, _OMIT_RTTS * rtt_s)
+    duration_s = max(_LEAST_MEASURED_S, _MEASURED_RTTS * rtt_s)
+
+    def scale_to_fit(trials: int) -> float:
+        return (task.tune_s / trials - pause_s) / (omit_s + duration_s)
+
+    stretch = min(max(1.0, scale_to_fit(_AMPLE_TRIALS)), _MOST_STRETCH)
+    scale = max(0.1, min(stretch, 0.95 * scale_to_fit(_FEWEST_TRIALS)))
+    timeline = task.trial.timeline
+    return Space(
+        # The receiver's algorithm governs no data.
+        algorithms=tuple(name for name in ALGORITHMS if name in sender.algorithms),
+        streams=min(source.streams, dest.streams, MOST_SEARCH_STREAMS),
+        trials=min(source.trials, dest.trials, MOST_SEARCH_TRIALS),
+        window_bytes=min(filter(None, sizes), default=None),
+        omit_s=timeline.omit_ms / 1000 if "omit" in task.spec else _tenths(omit_s * scale),
+        duration_s=(
+            timeline.duration_ms / 1000 if "duration" in task.spec else _tenths(duration_s * scale)
+        ),
+    )
+
+
+def timing_fields(task: Task, space: Space) -> Json:
+    """The time fields for each trial, except those that the spec sets."""
+    seconds = {"omit": space.omit_s, "duration": space.duration_s}
+    if "interval" not in task.spec:
+        # Samples cross the path after every trial, and that is paid from the budget.
+        sample_s = (space.omit_s + space.duration_s) / _SAMPLES_PER_TRIAL
+        seconds["sample-interval"] = round(max(0.02, sample_s), 2)
+    return {name: iso_duration(time_s) for name, time_s in seconds.items() if name not in task.spec}
+
+
+def space_as_json(space: Space) -> Json:
+    keys = ("congestion", "parallel", "trials", "window-size", "omit", "duration")
+    return dict(zip(keys, (list(space.algorithms), *space[1:])))
+
+
+def space_from_json(stored: Json) -> Space:
+    sizes = (stored[key] for key in ("parallel", "trials", "window-size", "omit", "duration"))
+    return Space(tuple(stored["congestion"]), *sizes)
+
+
+def _tenths(seconds: float) -> float:
+    return max(0.1, int(seconds * 10 + 1e-6) / 10)

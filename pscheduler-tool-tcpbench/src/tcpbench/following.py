@@ -1,0 +1,82 @@
+"""The dest's side of a task: it runs the trials that the lead proposes, if they were agreed.
+
+`leading` lists the notes that the two sides exchange.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tcpbench.budget import setup_seconds
+from tcpbench.engine import EngineFault
+from tcpbench.offer import own_offer
+from tcpbench.session import Listener, failed_end
+from tcpbench.site import Site
+from tcptune import Json
+from tcptune.errors import UserError
+from tcptune.result.ends import END_SCHEMA_VERSION
+from tcptune.trials.agreement import Agreement
+from tcptune.trials.task import Task
+
+#: The engine waits ten seconds for a note, and the lead may still be receiving our last result.
+_WAIT_S, _WAITS_FOR_A_NOTE = 10.0, 6
+
+
+def follow_task(listener: Listener, agree: Callable[[object], Task], caps: Site) -> Json:
+    """This end's participant result. `agree` plans the proposed spec, or raises UserError."""
+    limit_s = setup_seconds(listener.rtt_s())
+    opening = listener.hear(limit_s)
+    try:
+        task = agree(opening.get("spec"))
+    except UserError as error:
+        if opening.get("many"):
+            listener.tell({"refused": str(error)}, limit_s)
+        else:
+            listener.decline(error)
+        raise
+    if task.kind == "single":
+        return listener.run_end(task.trial)
+
+    kept: Json = {}
+    try:
+        listener.tell({"offer": own_offer(caps)._asdict()}, limit_s)
+        _follow_trials(listener, task, caps, kept)
+    except EngineFault as fault:
+        return {**listener.failure(task.trial, fault), "trials": kept}
+    except UserError as error:
+        return {**failed_end(str(error)), "trials": kept}
+    return {"schema": END_SCHEMA_VERSION, "succeeded": True, "trials": kept}
+
+
+def _follow_trials(listener: Listener, task: Task, caps: Site, kept: Json) -> None:
+    """Results that the lead does not ask for go in `kept`, by trial number."""
+    agreement = Agreement(task, caps.max_trials)
+    note = _next_note(listener)
+    while not note.get("done"):
+        if note.get("redial") and "ip-version" in task.varied:
+            listener.await_lead(min(3 * setup_seconds(listener.rtt_s()), listener.time_left_s()))
+            if (note := _next_note(listener)).get("done"):
+                return
+        try:
+            step, trial = agreement.admit(note.get("step"))
+            if reasons := caps.trial_objections(trial, "It"):
+                raise UserError(" ".join(reasons))
+        except UserError as error:
+            listener.decline(error)
+            raise
+        result = listener.run_end(trial)
+        if note.get("wants-result"):
+            listener.send_result(result, step.number)
+        else:
+            kept[str(step.number)] = result
+        note = _next_note(listener)
+
+
+def _next_note(listener: Listener) -> Json:
+    for _ in range(_WAITS_FOR_A_NOTE - 1):
+        try:
+            return listener.hear(_WAIT_S)
+        except EngineFault as fault:
+            if fault.kind != "peer-silent":
+                raise
+    return listener.hear(_WAIT_S)
