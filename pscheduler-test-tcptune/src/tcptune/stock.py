@@ -30,7 +30,8 @@ def tcptune_spec(spec: Json) -> Json:
     if reasons := objections(spec):
         raise UserError(" ".join(reasons))
     # In the stock test copying is the default, and loopback counts by its presence.
-    converted = {"zero-copy": False, **_in_force(spec)}
+    # For UDP the field has no meaning there, and would turn the offloads off here.
+    converted = {**({} if spec.get("udp") else {"zero-copy": False}), **_in_force(spec)}
     return {**converted, "loopback": True} if "loopback" in spec else converted
 
 
@@ -47,9 +48,10 @@ def stock_result(result: Json, diagnostics: str) -> Json:
         return {**stock, "error": result["error"], "summary": {"streams": [], "summary": {}}}
     sender = result["settings"]["json"]["dest" if result["direction"] == "reverse" else "source"]
     window = sender.get("window-size", {})
+    packet = sender["buffer-length" if result["protocol"] == "udp" else "mss"]
     details = {
-        "mss": sender["mss"]["applied"],
-        "mtu": sender["mss"]["path-mtu"],
+        "mss": sender.get("mss", {}).get("applied"),
+        "mtu": packet["path-mtu"],
         "tcp-window-size": window.get("applied"),
         "requested-tcp-window-size": window.get("asked"),
     }

@@ -34,6 +34,10 @@ pub mod purpose {
     pub const WRONG_SECRET: u8 = 5;
     pub const BUSY: u8 = 6;
     pub const TOO_OLD: u8 = 7;
+    // The three datagrams that open a UDP flow, under the session key; see `udp::flows`.
+    pub const HELLO: u8 = 8;
+    pub const CHALLENGE: u8 = 9;
+    pub const ANSWER: u8 = 10;
 }
 
 #[derive(Clone)]

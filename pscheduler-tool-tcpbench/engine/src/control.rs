@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 
 use crate::auth::{Key, TAG_BYTES};
 use crate::fault::{plain_message, Fault, Kind, Result};
-use crate::samples::Progress;
+use crate::progress::Progress;
 use crate::wait::{self, unless_blocked};
 
 /// The listener only ever hears specs; the lead may hear a whole trial's samples.

@@ -17,7 +17,7 @@ use crate::fault::{Fault, Kind, Result};
 use crate::gate::{Arrival, Gate};
 use crate::peer::{Peer, LONGEST_WAIT};
 use crate::plan::Plan;
-use crate::samples::Progress;
+use crate::progress::Progress;
 use crate::tcp_info::{field, TcpInfo};
 use crate::wait::{self, after_ms};
 use crate::{dial, trial};
@@ -70,6 +70,11 @@ pub enum Event {
     Progress {
         own: Progress,
         peer: Progress,
+    },
+    /// The time that counts begins or ends now, so the parent may read the host's counters.
+    #[serde(rename = "progress")]
+    Edge {
+        edge: &'static str,
     },
     Report(Box<trial::Report>),
     Fault(Fault),

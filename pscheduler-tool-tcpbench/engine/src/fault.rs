@@ -26,6 +26,9 @@ pub enum Kind {
     StreamsFailed,
     StreamBroken,
     NoData,
+    UdpBlocked,
+    UdpPortTaken,
+    NoDatagrams,
     OutOfTime,
     Stopped,
     /// This host ran out of something, or a later release sent a kind that is new to us.

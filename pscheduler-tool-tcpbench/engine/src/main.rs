@@ -5,13 +5,16 @@
 
 mod auth;
 mod control;
+mod crew;
 mod dial;
 mod driver;
 mod fault;
 mod gate;
 mod payload;
 mod peer;
+mod placement;
 mod plan;
+mod progress;
 mod receiver;
 mod samples;
 mod sender;
@@ -21,8 +24,11 @@ mod sys;
 mod tcp_info;
 mod throttle;
 mod trial;
+mod udp;
 mod wait;
+mod wakeups;
 mod worker;
+mod zerocopy;
 
 use rustix::process::{getrlimit, setrlimit, Resource};
 

@@ -8,6 +8,8 @@ use rustix::net::{recv, RecvFlags};
 use rustix::pipe::{fcntl_setpipe_size, pipe_with, splice, PipeFlags, SpliceFlags};
 use socket2::Socket;
 
+use crate::plan::SendMethod;
+use crate::zerocopy::Completions;
 use crate::{auth, sys};
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
@@ -55,17 +57,20 @@ pub struct Source {
     noise: &'static [u8],
     offset: usize,
     pipe: Option<Pipe>,
+    has_lent_pages: bool,
 }
 
 impl Source {
-    pub fn new(zero_copy: bool) -> io::Result<Self> {
-        let pipe = if zero_copy { Pipe::new().ok() } else { None };
-        Ok(Self { noise: noise()?, offset: 0, pipe })
+    pub fn new(method: SendMethod) -> io::Result<Self> {
+        let pipe = if method == SendMethod::Splice { Pipe::new().ok() } else { None };
+        Ok(Self { noise: noise()?, offset: 0, pipe, has_lent_pages: false })
     }
 
     pub fn path(&self) -> &'static str {
         if self.pipe.is_some() {
             "splice"
+        } else if self.has_lent_pages {
+            "msg-zerocopy"
         } else {
             "copy"
         }
@@ -78,6 +83,21 @@ impl Source {
             None => {}
         }
         self.copy(socket, bytes)
+    }
+
+    /// Sends with MSG_ZEROCOPY, at most the whole of the noise.
+    pub fn lend(
+        &mut self,
+        socket: &Socket,
+        bytes: usize,
+        completions: &mut Completions,
+    ) -> io::Result<usize> {
+        let (noise, bytes) = (self.noise, bytes.min(self.noise.len()));
+        if self.offset + bytes > noise.len() {
+            self.offset = 0;
+        }
+        self.has_lent_pages = true;
+        completions.send(socket, &noise[self.offset..][..bytes]).inspect(|sent| self.offset += sent)
     }
 
     fn splice(&mut self, socket: &Socket, bytes: usize) -> Option<io::Result<usize>> {
@@ -151,6 +171,7 @@ mod tests {
     use std::io::Read;
     use std::net::{TcpListener, TcpStream};
 
+    use super::SendMethod::{Copy, Splice};
     use super::*;
 
     fn sent_by(mut source: Source, call_bytes: usize, total_bytes: usize) -> Vec<u8> {
@@ -171,10 +192,9 @@ mod tests {
 
     #[test]
     fn both_paths_send_what_they_count_and_it_looks_random() {
-        for (zero_copy, call_bytes) in
-            [(true, 1 << 20), (true, 999), (false, 999), (false, 5 << 20)]
+        for (method, call_bytes) in [(Splice, 1 << 20), (Splice, 999), (Copy, 999), (Copy, 5 << 20)]
         {
-            let received = sent_by(Source::new(zero_copy).unwrap(), call_bytes, 6 << 20);
+            let received = sent_by(Source::new(method).unwrap(), call_bytes, 6 << 20);
             assert_eq!(received.len(), 6 << 20);
             let zeros = received.iter().filter(|&&byte| byte == 0).count();
             assert!((22_000..27_000).contains(&zeros), "{zeros} zero bytes");
@@ -183,7 +203,7 @@ mod tests {
 
     #[test]
     fn a_refused_splice_falls_back_to_copying() {
-        let mut source = Source::new(true).unwrap();
+        let mut source = Source::new(Splice).unwrap();
         // Not a pipe, so the kernel answers splice with EINVAL.
         let reader = std::fs::File::open("/dev/zero").unwrap().into();
         source.pipe = Some(Pipe { reader, held_bytes: 1, ..Pipe::new().unwrap() });

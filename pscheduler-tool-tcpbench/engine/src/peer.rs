@@ -13,7 +13,7 @@ use crate::driver::is_stopped;
 use crate::fault::{Fault, Kind, Result};
 use crate::gate::{Arrival, Gate};
 use crate::plan::Plan;
-use crate::samples::Progress;
+use crate::progress::Progress;
 use crate::wait::{self, after_ms};
 
 /// The longest that a request to stop goes unnoticed.
@@ -99,10 +99,15 @@ impl<'a> Peer<'a> {
 
     /// As `wait`, but fails with `lateness` once the time for setting up is spent.
     pub fn wait_in_setup(&mut self, lateness: Kind, watched: Vec<PollFd>) -> Result<Vec<bool>> {
+        self.check_setup_time(lateness)?;
+        self.wait(watched, self.setup_deadline)
+    }
+
+    pub fn check_setup_time(&self, lateness: Kind) -> Result<()> {
         if Instant::now() >= self.setup_deadline {
             return Err(lateness.because(format!("{}: timed out", self.control.peer)));
         }
-        self.wait(watched, self.setup_deadline)
+        Ok(())
     }
 
     pub fn wait_until(&mut self, lateness: Kind, is_so: impl Fn(&Self) -> bool) -> Result<()> {

@@ -2,11 +2,24 @@
 
 use serde::Deserialize;
 
+use crate::placement::Placement;
+
+/// Fits a 1500-byte MTU with IPv6 and a tunnel's headers.
+const DEFAULT_DATAGRAM_BYTES: usize = 1400;
+
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     Sender,
     Receiver,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SendMethod {
+    Copy,
+    Splice,
+    MsgZerocopy,
 }
 
 /// Options for every data socket of this end. `None` leaves the choice to the kernel.
@@ -29,14 +42,26 @@ pub struct Plan {
     pub streams: usize,
     /// When to sample, from the first byte. The trial ends at the last.
     pub ticks_ms: Vec<u64>,
+    /// When the time that counts begins.
+    pub omit_ms: u64,
+    pub udp: bool,
     pub socket: SocketOptions,
+    pub placement: Placement,
+    pub send_method: SendMethod,
+    /// False makes a TCP receiver read as a plain application does, and turns UDP's offloads off.
     pub zero_copy: bool,
-    /// The size of each read or write.
+    /// The size of each read or write, or of each datagram.
     pub call_bytes: Option<usize>,
     /// The rate at which this end's program writes or reads each stream.
     pub rate_bps: Option<u64>,
     pub application_window_bytes: Option<u64>,
     pub budget: Budget,
+}
+
+impl Plan {
+    pub fn datagram_bytes(&self) -> usize {
+        self.call_bytes.unwrap_or(DEFAULT_DATAGRAM_BYTES)
+    }
 }
 
 /// How long each phase may take.

@@ -8,10 +8,12 @@ use socket2::Socket;
 
 use crate::payload::Sink;
 use crate::plan::Plan;
-use crate::samples::{Column, Progress, Reading, Tally, RECEIVER_COLUMNS};
+use crate::progress::Progress;
+use crate::samples::{Column, Reading, Speedometer, Tally, RECEIVER_COLUMNS};
 use crate::throttle::Throttle;
 use crate::wait::unless_blocked;
-use crate::worker::{Program, Step};
+use crate::worker::{Opening, Program, Step};
+use crate::{sys, wakeups};
 
 /// Holding back a confirmation wastes at most one such part of the application window.
 const CONFIRMATIONS_PER_WINDOW: u64 = 64;
@@ -20,6 +22,9 @@ pub struct Receiver {
     throttle: Throttle,
     tally: Tally,
     confirmer: Option<Confirmer>,
+    /// Only for a reader that has no pace, read size or confirmations to keep to.
+    speedometer: Option<Speedometer>,
+    low_water_bytes: u64,
 }
 
 struct Confirmer {
@@ -73,14 +78,20 @@ impl Program for Receiver {
     // next, it would make that one faster than the wire.
     const STEPS_BEFORE_SAMPLE: usize = 64;
 
-    fn new(plan: &Plan, preamble_bytes: u64) -> Self {
+    fn new(plan: &Plan, _: &Socket, opening: &Opening) -> io::Result<Self> {
         let confirmer = plan.application_window_bytes.map(|window_bytes| Confirmer {
             every_bytes: (window_bytes / CONFIRMATIONS_PER_WINDOW).max(1),
             confirmed_bytes: 0,
             unsent: Vec::new(),
         });
-        let tally = Tally { preamble_bytes, ..Tally::default() };
-        Self { throttle: Throttle::new(plan.rate_bps, plan.call_bytes), tally, confirmer }
+        let is_free = plan.rate_bps.is_none() && plan.call_bytes.is_none() && confirmer.is_none();
+        Ok(Self {
+            throttle: Throttle::new(plan.rate_bps, plan.call_bytes),
+            tally: Tally { preamble_bytes: opening.preamble_bytes, ..Tally::default() },
+            confirmer,
+            speedometer: (plan.zero_copy && is_free).then(Speedometer::default),
+            low_water_bytes: 1,
+        })
     }
 
     fn open_path(plan: &Plan) -> io::Result<Sink> {
@@ -109,6 +120,16 @@ impl Program for Receiver {
 
     fn tally(&self) -> Tally {
         self.tally
+    }
+
+    fn adapt(&mut self, socket: &Socket, reading: &Reading) -> io::Result<()> {
+        let rate = self.speedometer.as_mut().and_then(|meter| meter.bytes_per_second(reading));
+        let Some((rate, min_rtt_us)) = rate.zip(reading.min_rtt_us()) else { return Ok(()) };
+        let mark = wakeups::low_water_mark(rate, min_rtt_us, reading.buffer_bytes());
+        if std::mem::replace(&mut self.low_water_bytes, mark) == mark {
+            return Ok(());
+        }
+        sys::set_option(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, &(mark as i32).to_ne_bytes())
     }
 
     fn progress(reading: &Reading) -> Progress {

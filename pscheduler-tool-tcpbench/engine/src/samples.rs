@@ -8,9 +8,11 @@ use std::time::Instant;
 
 use rustix::time::{clock_gettime, ClockId};
 use serde::ser::{SerializeMap, Serializer};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::tcp_info::{bbr, field, memory, BbrInfo, MemoryInfo, TcpInfo};
+use crate::udp::ledger::Counts;
+use crate::zerocopy::Completions;
 
 /// Also the kernel's marker for an unlimited pacing rate.
 const MISSING: u64 = u64::MAX;
@@ -24,6 +26,8 @@ pub struct Tally {
     pub unconfirmed_bytes: Option<u64>,
     /// What the kernel's acked or received count includes that is not payload.
     pub preamble_bytes: u64,
+    pub completions: Option<Completions>,
+    pub udp: Option<Counts>,
 }
 
 /// The thread's time on a core, and waiting for one.
@@ -55,11 +59,11 @@ impl CpuClock {
 }
 
 pub struct Reading {
-    time_us: u64,
-    tally: Tally,
+    pub time_us: u64,
+    pub tally: Tally,
     cpu: CpuTime,
-    tcp: TcpInfo,
-    memory: MemoryInfo,
+    pub tcp: TcpInfo,
+    pub memory: MemoryInfo,
     bbr: BbrInfo,
 }
 
@@ -71,19 +75,46 @@ impl Reading {
         cpu: CpuTime,
         start: Instant,
     ) -> io::Result<Self> {
-        let tcp = TcpInfo::read(&socket)?;
+        let tcp = if tally.udp.is_some() { TcpInfo::empty() } else { TcpInfo::read(&socket)? };
         // After the call, which may have waited for the socket's lock.
         let time_us = start.elapsed().as_micros() as u64;
         let bbr = if is_bbr { BbrInfo::read(&socket) } else { BbrInfo::empty() };
         Ok(Self { time_us, tally, cpu, tcp, memory: MemoryInfo::read(&socket), bbr })
     }
 
-    fn payload(&self, counter: crate::tcp_info::Field) -> Option<u64> {
-        Some(self.tcp.get(counter)?.saturating_sub(self.tally.preamble_bytes))
+    pub fn min_rtt_us(&self) -> Option<u64> {
+        self.tcp.get(field::MIN_RTT).filter(|&us| us != u64::from(u32::MAX))
     }
 
-    fn cwnd_bytes(&self) -> Option<u64> {
-        Some(self.tcp.get(field::SND_CWND)? * self.tcp.get(field::SND_MSS)?)
+    /// The size of the receive buffer.
+    pub fn buffer_bytes(&self) -> u64 {
+        self.memory.get(memory::RCVBUF).unwrap_or(0)
+    }
+
+    pub fn payload(&self, counter: crate::tcp_info::Field) -> Option<u64> {
+        Some(self.tcp.get(counter)?.saturating_sub(self.tally.preamble_bytes))
+    }
+}
+
+/// A stream's recent rate, from its samples.
+#[derive(Default)]
+pub struct Speedometer {
+    time_us: u64,
+    bytes: u64,
+}
+
+impl Speedometer {
+    /// Over a shorter time the rate is that of a burst.
+    const SHORTEST_SPAN_US: u64 = 50_000;
+
+    /// The rate since the last answer; `None` if that was too lately.
+    pub fn bytes_per_second(&mut self, reading: &Reading) -> Option<f64> {
+        let span_us = reading.time_us - self.time_us;
+        (span_us >= Self::SHORTEST_SPAN_US).then(|| {
+            let moved_bytes = reading.tally.bytes - self.bytes;
+            *self = Self { time_us: reading.time_us, bytes: reading.tally.bytes };
+            moved_bytes as f64 * 1e6 / span_us as f64
+        })
     }
 }
 
@@ -119,7 +150,7 @@ pub const SENDER_COLUMNS: &[Column] = &[
     ("buffer_used_bytes", |r| r.memory.get(memory::WMEM_QUEUED)),
     ("rtt_us", |r| r.tcp.get(field::RTT)),
     ("rtt_variance_us", |r| r.tcp.get(field::RTTVAR)),
-    ("min_rtt_us", |r| r.tcp.get(field::MIN_RTT).filter(|&us| us != u64::from(u32::MAX))),
+    ("min_rtt_us", Reading::min_rtt_us),
     ("pacing_bytes_per_s", |r| r.tcp.get(field::PACING_RATE)),
     ("delivery_bytes_per_s", |r| r.tcp.get(field::DELIVERY_RATE)),
     ("application_limited", |r| r.tcp.is_application_limited()),
@@ -130,6 +161,8 @@ pub const SENDER_COLUMNS: &[Column] = &[
     ("bbr_min_rtt_us", |r| r.bbr.get(bbr::MIN_RTT)),
     ("bbr_pacing_gain_256ths", |r| r.bbr.get(bbr::PACING_GAIN)),
     ("bbr_cwnd_gain_256ths", |r| r.bbr.get(bbr::CWND_GAIN)),
+    ("completed_calls", |r| Some(r.tally.completions?.calls)),
+    ("copied_calls", |r| Some(r.tally.completions?.copied_calls)),
 ];
 
 pub const RECEIVER_COLUMNS: &[Column] = &[
@@ -141,6 +174,25 @@ pub const RECEIVER_COLUMNS: &[Column] = &[
     ("socket_drops", |r| r.memory.get(memory::DROPS)),
 ];
 
+pub const UDP_SENDER_COLUMNS: &[Column] = &[
+    ("datagrams", |r| Some(r.tally.udp?.datagrams)),
+    ("buffer_bytes", |r| r.memory.get(memory::SNDBUF)),
+    ("buffer_used_bytes", |r| r.memory.get(memory::WMEM_ALLOC)),
+];
+
+pub const UDP_RECEIVER_COLUMNS: &[Column] = &[
+    ("datagrams", |r| Some(r.tally.udp?.datagrams)),
+    ("expected_datagrams", |r| Some(r.tally.udp?.expected)),
+    ("reordered_datagrams", |r| Some(r.tally.udp?.reordered)),
+    ("duplicate_datagrams", |r| Some(r.tally.udp?.duplicates)),
+    ("dropped_datagrams", |r| Some(r.tally.udp?.buffer_drops)),
+    ("socket_drops", |r| r.memory.get(memory::DROPS)),
+    ("jitter_ns", |r| Some(r.tally.udp?.jitter_ns)),
+    ("queue_delay_ns", |r| r.tally.udp?.queue_delay_ns),
+    ("buffer_bytes", |r| r.memory.get(memory::RCVBUF)),
+    ("buffer_used_bytes", |r| r.memory.get(memory::RMEM_ALLOC)),
+];
+
 /// One stream's samples. The first row is the state before any payload, at time 0.
 pub struct Table {
     role_columns: &'static [Column],
@@ -150,7 +202,7 @@ pub struct Table {
 impl Table {
     pub fn new(role_columns: &'static [Column], ticks: usize) -> Self {
         let width = COMMON_COLUMNS.len() + role_columns.len();
-        Self { role_columns, rows: Vec::with_capacity(width * (ticks + 1)) }
+        Self { role_columns, rows: Vec::with_capacity(width * (ticks + 2)) }
     }
 
     fn columns(&self) -> impl Iterator<Item = &'static Column> {
@@ -179,44 +231,5 @@ impl Serialize for Table {
             }
         }
         map.end()
-    }
-}
-
-/// One end's latest totals over its streams, for a live view.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Progress {
-    pub time_us: u64,
-    /// Acknowledged at the sender, read at the receiver.
-    pub bytes: u64,
-    pub retransmits: u64,
-    pub cwnd_bytes: u64,
-    /// The highest of any stream.
-    pub rtt_us: u64,
-}
-
-impl Progress {
-    pub fn of_sender(reading: &Reading) -> Self {
-        Self {
-            time_us: reading.time_us,
-            bytes: reading.payload(field::BYTES_ACKED).unwrap_or(0),
-            retransmits: reading.tcp.get(field::TOTAL_RETRANS).unwrap_or(0),
-            cwnd_bytes: reading.cwnd_bytes().unwrap_or(0),
-            rtt_us: reading.tcp.get(field::RTT).unwrap_or(0),
-        }
-    }
-
-    pub fn of_receiver(reading: &Reading) -> Self {
-        Self { time_us: reading.time_us, bytes: reading.tally.bytes, ..Self::default() }
-    }
-
-    pub fn plus(self, other: Self) -> Self {
-        Self {
-            time_us: self.time_us.max(other.time_us),
-            bytes: self.bytes + other.bytes,
-            retransmits: self.retransmits + other.retransmits,
-            cwnd_bytes: self.cwnd_bytes + other.cwnd_bytes,
-            rtt_us: self.rtt_us.max(other.rtt_us),
-        }
     }
 }

@@ -7,11 +7,13 @@ use rustix::event::epoll::EventFlags;
 use socket2::Socket;
 
 use crate::payload::Source;
-use crate::plan::Plan;
-use crate::samples::{Column, Progress, Reading, Tally, SENDER_COLUMNS};
+use crate::plan::{Plan, SendMethod};
+use crate::progress::Progress;
+use crate::samples::{Column, Reading, Tally, SENDER_COLUMNS};
 use crate::throttle::Throttle;
 use crate::wait::unless_blocked;
-use crate::worker::{Program, Step};
+use crate::worker::{Opening, Program, Step};
+use crate::zerocopy::{self, Completions};
 
 pub struct Sender {
     throttle: Throttle,
@@ -49,18 +51,23 @@ impl Program for Sender {
     type Path = Source;
     const COLUMNS: &'static [Column] = SENDER_COLUMNS;
 
-    fn new(plan: &Plan, preamble_bytes: u64) -> Self {
+    fn new(plan: &Plan, socket: &Socket, opening: &Opening) -> io::Result<Self> {
         let window = plan.application_window_bytes.map(|size_bytes| ApplicationWindow {
             size_bytes,
             confirmed_bytes: 0,
             partial: Vec::new(),
         });
-        let tally = Tally { preamble_bytes, ..Tally::default() };
-        Self { throttle: Throttle::new(plan.rate_bps, plan.call_bytes), tally, window }
+        let lends = plan.send_method == SendMethod::MsgZerocopy && zerocopy::enable(socket).is_ok();
+        let tally = Tally {
+            preamble_bytes: opening.preamble_bytes,
+            completions: lends.then(Completions::default),
+            ..Tally::default()
+        };
+        Ok(Self { throttle: Throttle::new(plan.rate_bps, plan.call_bytes), tally, window })
     }
 
     fn open_path(plan: &Plan) -> io::Result<Source> {
-        Source::new(plan.zero_copy)
+        Source::new(plan.send_method)
     }
 
     fn path_name(source: &Source) -> &'static str {
@@ -84,7 +91,11 @@ impl Program for Sender {
                 return Ok(Step::Blocked);
             }
         }
-        let Some(sent) = unless_blocked(source.send(socket, bytes))? else {
+        let outcome = match &mut self.tally.completions {
+            Some(completions) => source.lend(socket, bytes, completions),
+            None => source.send(socket, bytes),
+        };
+        let Some(sent) = unless_blocked(outcome)? else {
             return Ok(Step::Blocked);
         };
         self.throttle.spend(sent);

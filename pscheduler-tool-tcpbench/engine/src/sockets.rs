@@ -6,6 +6,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::time::Duration;
 
 use libc::{c_ulong, IPPROTO_IPV6, SOL_SOCKET};
+use rustix::net::sockopt;
 use serde::Serialize;
 use socket2::{Domain, Socket, Type};
 
@@ -31,9 +32,25 @@ pub fn tcp_socket(address: SocketAddr) -> io::Result<Socket> {
 /// A socket with the trial's options, ready to connect to `peer` or to listen for it.
 pub fn configured(options: &SocketOptions, peer: SocketAddr) -> Result<Socket> {
     let socket = tcp_socket(peer)?;
-    socket.set_nonblocking(true)?;
+    set_shared_options(&socket, options, peer)?;
     // Closing must drop unsent data at once, or it would flow into the next test's slot.
     socket.set_linger(Some(Duration::ZERO))?;
+    if let Some(bytes) = options.mss_bytes {
+        socket.set_tcp_mss(bytes).map_err(refused("mss"))?;
+    }
+    socket.set_tcp_nodelay(options.no_delay).map_err(refused("no-delay"))?;
+    set_congestion_and_pacing(&socket, options)?;
+    Ok(socket)
+}
+
+pub fn configured_for_udp(options: &SocketOptions, peer: SocketAddr) -> Result<Socket> {
+    let socket = Socket::new(Domain::for_address(peer), Type::DGRAM, None)?;
+    set_shared_options(&socket, options, peer)?;
+    Ok(socket)
+}
+
+fn set_shared_options(socket: &Socket, options: &SocketOptions, peer: SocketAddr) -> Result<()> {
+    socket.set_nonblocking(true)?;
     // The kernel takes an int, and cuts it to its own maximum anyway.
     let buffer_size = |bytes: u64| bytes.min(i32::MAX as u64) as usize;
     if let Some(bytes) = options.send_buffer_bytes {
@@ -42,22 +59,17 @@ pub fn configured(options: &SocketOptions, peer: SocketAddr) -> Result<Socket> {
     if let Some(bytes) = options.receive_buffer_bytes {
         socket.set_recv_buffer_size(buffer_size(bytes)).map_err(refused("receive-buffer"))?;
     }
-    if let Some(bytes) = options.mss_bytes {
-        socket.set_tcp_mss(bytes).map_err(refused("mss"))?;
-    }
     if peer.is_ipv6() {
         socket.set_only_v6(true)?;
     }
     if let Some(tos) = options.tos {
         let set = if peer.is_ipv6() { Socket::set_tclass_v6 } else { Socket::set_tos_v4 };
-        set(&socket, tos).map_err(refused("ip-tos"))?;
+        set(socket, tos).map_err(refused("ip-tos"))?;
     }
     if let Some(label) = options.flow_label {
-        lease_flow_label(&socket, label, peer).map_err(refused("flow-label"))?;
+        lease_flow_label(socket, label, peer).map_err(refused("flow-label"))?;
     }
-    socket.set_tcp_nodelay(options.no_delay).map_err(refused("no-delay"))?;
-    set_congestion_and_pacing(&socket, options)?;
-    Ok(socket)
+    Ok(())
 }
 
 /// Called again after the handshake, when a route's `congctl` may have replaced the algorithm.
@@ -156,7 +168,8 @@ pub struct Applied {
 }
 
 pub fn read_back(socket: &Socket, options: &SocketOptions) -> io::Result<Applied> {
-    let info = TcpInfo::read(socket)?;
+    let is_tcp = socket.r#type()? == Type::STREAM;
+    let info = if is_tcp { TcpInfo::read(socket)? } else { TcpInfo::empty() };
     let is_ipv6 = socket.local_addr()?.is_ipv6();
     let mut pacing = [0xff; size_of::<c_ulong>()];
     get_option(socket, SOL_SOCKET, libc::SO_MAX_PACING_RATE, &mut pacing)?;
@@ -166,14 +179,22 @@ pub fn read_back(socket: &Socket, options: &SocketOptions) -> io::Result<Applied
         send_buffer_bytes: socket.send_buffer_size()?,
         receive_buffer_bytes: socket.recv_buffer_size()?,
         mss_bytes: info.get(field::SND_MSS),
-        path_mtu_bytes: info.get(field::PMTU),
+        path_mtu_bytes: info.get(field::PMTU).or_else(|| route_mtu_bytes(socket, is_ipv6)),
         timestamps: info.get(field::OPTIONS).map(|bits| bits & OPTION_TIMESTAMPS != 0),
         window_scale: info.own_window_scale(),
         pacing_bps: pacing.map(|bytes_per_second| (bytes_per_second as u128 * 8) as u64),
-        no_delay: socket.tcp_nodelay()?,
+        no_delay: is_tcp && socket.tcp_nodelay()?,
         tos: if is_ipv6 { socket.tclass_v6()? } else { socket.tos_v4()? },
-        incoming_flow_label: options.flow_label.and_then(|_| incoming_flow_label(socket)),
+        incoming_flow_label: options
+            .flow_label
+            .filter(|_| is_tcp)
+            .and_then(|_| incoming_flow_label(socket)),
     })
+}
+
+fn route_mtu_bytes(socket: &Socket, is_ipv6: bool) -> Option<u64> {
+    let mtu = if is_ipv6 { sockopt::ipv6_mtu(socket) } else { sockopt::ip_mtu(socket) };
+    mtu.ok().map(u64::from)
 }
 
 /// Watching incoming flow labels costs a clone of every packet, so it ends before the bulk data.

@@ -63,6 +63,7 @@ pub mod memory {
 
     pub const RMEM_ALLOC: Field = Field(0, 4);
     pub const RCVBUF: Field = Field(4, 4);
+    pub const WMEM_ALLOC: Field = Field(8, 4);
     pub const SNDBUF: Field = Field(12, 4);
     pub const WMEM_QUEUED: Field = Field(20, 4);
     pub const DROPS: Field = Field(32, 4);

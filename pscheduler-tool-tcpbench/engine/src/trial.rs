@@ -1,32 +1,25 @@
 //! One trial at one end, from opening the streams to the report.
 
 use std::os::fd::AsFd;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::Mutex;
-use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::Serialize;
 use socket2::Socket;
 
 use crate::auth::GREETING_BYTES;
-use crate::control::Frame;
-use crate::driver::{emit, Event};
+use crate::crew;
 use crate::fault::{Fault, Kind, Result};
-use crate::peer::{Peer, LONGEST_WAIT};
+use crate::peer::Peer;
 use crate::plan::{Plan, Role};
 use crate::receiver::Receiver;
-use crate::samples::{Progress, Table};
+use crate::samples::Table;
 use crate::sender::Sender;
 use crate::sockets::{self, Applied};
 use crate::streams;
 use crate::throttle::Throttle;
-use crate::wait::{self, Bell};
-use crate::worker::{Halt, Program, Worker};
-
-/// Each sending thread has a 1 MiB pipe, and by default a user may have 64 of those.
-const MOST_THREADS: usize = 32;
-const HEARTBEAT_PERIOD: Duration = Duration::from_millis(500);
+use crate::udp::{self, Token};
+use crate::wait;
+use crate::worker::{Halt, Opening, Program, Worker};
 
 #[derive(Default, Serialize)]
 pub struct Report {
@@ -40,20 +33,33 @@ pub struct Report {
     path: Option<&'static str>,
     call_bytes: usize,
     threads: usize,
+    /// Why a thread could not move to its CPUs.
+    placement_error: Option<String>,
     streams: Vec<Table>,
 }
 
 pub fn run(plan: &Plan, mut peer: Peer) -> Report {
-    let call_bytes = Throttle::new(plan.rate_bps, plan.call_bytes).call_bytes;
+    let call_bytes = match plan.udp {
+        true => plan.datagram_bytes(),
+        false => Throttle::new(plan.rate_bps, plan.call_bytes).call_bytes,
+    };
     let mut report = Report { call_bytes, ..Report::default() };
     let mut sockets = Vec::new();
-    let open = if peer.is_lead() { streams::connect } else { streams::accept };
+    let open = match (plan.udp, peer.is_lead()) {
+        (false, true) => streams::connect,
+        (false, false) => streams::accept,
+        (true, true) => udp::flows::connect,
+        (true, false) => udp::flows::accept,
+    };
     let outcome = open(plan, &mut peer).and_then(|opened| {
         sockets = opened;
-        match plan.role {
-            Role::Sender => measure::<Sender>(plan, &sockets, &mut peer, &mut report),
-            Role::Receiver => measure::<Receiver>(plan, &sockets, &mut peer, &mut report),
-        }
+        let measure = match (plan.udp, plan.role) {
+            (false, Role::Sender) => measure::<Sender>,
+            (false, Role::Receiver) => measure::<Receiver>,
+            (true, Role::Sender) => measure::<udp::sender::Sender>,
+            (true, Role::Receiver) => measure::<udp::receiver::Receiver>,
+        };
+        measure(plan, &sockets, &mut peer, &mut report)
     });
     report.fault = outcome.err();
     // After a good run the streams stay open until the peer has taken its last sample too.
@@ -74,16 +80,12 @@ fn measure<P: Program>(
     let first = sockets.first().ok_or(Kind::StreamsFailed.because("a plan with no streams"))?;
     let is_bbr = sockets::congestion(first).starts_with("bbr");
     let halt = Halt::new()?;
-    let mut workers = hire::<P>(plan, sockets, &halt, is_bbr, peer.is_lead())?;
+    let opening = opening(plan, peer);
+    let mut workers = hire::<P>(plan, sockets, &halt, is_bbr, &opening)?;
     report.threads = workers.len();
 
     if plan.role == Role::Receiver {
-        let watched = || sockets.iter().map(|socket| wait::readable(socket.as_fd())).collect();
-        while !peer.wait_in_setup(Kind::NoData, watched())?.contains(&true) {
-            if peer.has_ended {
-                return Err(Kind::NoData.into());
-            }
-        }
+        await_data(plan, sockets, peer, opening.token)?;
     }
     let start = Instant::now();
     let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH);
@@ -93,12 +95,23 @@ fn measure<P: Program>(
         sockets.iter().try_for_each(sockets::stop_watching_labels)?;
     }
 
-    let outcome = work(plan, &mut workers, start, &halt, peer);
+    let (outcome, placement_error) = crew::work(plan, &mut workers, start, &halt, peer);
+    report.placement_error = placement_error;
     report.path = workers.iter().map(Worker::path_name).max_by_key(|&path| path == "copy");
     let mut tables: Vec<_> = workers.into_iter().flat_map(Worker::into_tables).collect();
     tables.sort_by_key(|(number, _)| *number);
     report.streams = tables.into_iter().map(|(_, table)| table).collect();
     outcome
+}
+
+fn opening(plan: &Plan, peer: &Peer) -> Opening {
+    // The greeting goes from lead to listener, and the lead's acked count includes its SYN.
+    let preamble_bytes = match (peer.is_lead(), plan.role) {
+        (true, Role::Sender) => GREETING_BYTES as u64 + 1,
+        (false, Role::Receiver) => GREETING_BYTES as u64,
+        _ => 0,
+    };
+    Opening { preamble_bytes, token: Token::new(peer.control.session_key(), plan.trial) }
 }
 
 /// Deals the streams out to a thread for each core.
@@ -107,92 +120,31 @@ fn hire<'a, P: Program>(
     sockets: &'a [Socket],
     halt: &'a Halt,
     is_bbr: bool,
-    is_lead: bool,
+    opening: &Opening,
 ) -> Result<Vec<Worker<'a, P>>> {
-    // The greeting goes from lead to listener, and the lead's acked count includes its SYN.
-    let preamble_bytes = match (is_lead, plan.role) {
-        (true, Role::Sender) => GREETING_BYTES as u64 + 1,
-        (false, Role::Receiver) => GREETING_BYTES as u64,
-        _ => 0,
-    };
-    let cores = thread::available_parallelism().map_or(1, usize::from);
-    let threads = sockets.len().min(cores).min(MOST_THREADS);
+    let threads = plan.placement.threads(sockets.len());
     let mut workers = Vec::new();
     for _ in 0..threads {
         workers.push(Worker::new(plan, halt, is_bbr)?);
     }
     for (number, socket) in sockets.iter().enumerate() {
-        workers[number % threads].adopt(number, socket, P::new(plan, preamble_bytes))?;
+        workers[number % threads].adopt(number, socket, P::new(plan, socket, opening)?);
     }
     Ok(workers)
 }
 
-/// Runs the workers to their end. The first fault stops them all.
-fn work<P: Program>(
-    plan: &Plan,
-    workers: &mut [Worker<P>],
-    start: Instant,
-    halt: &Halt,
-    peer: &mut Peer,
-) -> Result<()> {
-    let over = Bell::new()?;
-    let working = AtomicUsize::new(workers.len());
-    let progress: Vec<Mutex<Progress>> = workers.iter().map(|_| Mutex::default()).collect();
-    let total = || {
-        let each = progress.iter().map(|one| *one.lock().expect("panics abort"));
-        each.fold(Progress::default(), Progress::plus)
-    };
-    thread::scope(|scope| {
-        let mut threads = Vec::new();
-        let started = workers.iter_mut().zip(&progress).try_for_each(|(worker, progress)| {
-            threads.push(thread::Builder::new().spawn_scoped(scope, || {
-                let outcome = worker.run(start, progress);
-                if working.fetch_sub(1, Ordering::Relaxed) == 1 || outcome.is_err() {
-                    over.ring();
-                }
-                outcome
-            })?);
-            Ok(())
-        });
-        let supervised = started.and_then(|()| supervise(plan, peer, &over, total));
-        halt.set();
-        let outcomes = threads.into_iter().map(|thread| thread.join().expect("panics abort"));
-        outcomes.fold(supervised, Result::and)
-    })
-}
-
-/// Keeps in touch with the peer and the parent until the work is `over`.
-fn supervise(
-    plan: &Plan,
-    peer: &mut Peer,
-    over: &Bell,
-    total: impl Fn() -> Progress,
-) -> Result<()> {
-    let silence_limit = Duration::from_millis(plan.budget.silence_ms);
-    let mut next_heartbeat = Instant::now() + LONGEST_WAIT;
-    let (mut moved_bytes, mut last_moved) = (0, Instant::now());
-    while !peer.wait(vec![wait::readable(over.as_fd())], next_heartbeat.min(peer.deadline))?[0] {
-        let now = Instant::now();
-        if now >= peer.deadline {
-            return Err(Kind::OutOfTime.into());
+/// Waits for the first byte, which starts the receiver's clock.
+fn await_data(plan: &Plan, sockets: &[Socket], peer: &mut Peer, token: Token) -> Result<()> {
+    let nothing = if plan.udp { Kind::NoDatagrams } else { Kind::NoData };
+    let is_data = |socket| !plan.udp || udp::flows::has_data(socket, token);
+    loop {
+        let watched = sockets.iter().map(|socket| wait::readable(socket.as_fd())).collect();
+        let are_readable = peer.wait_in_setup(nothing, watched)?;
+        if sockets.iter().zip(are_readable).any(|(socket, readable)| readable && is_data(socket)) {
+            return Ok(());
         }
-        peer.arrived_streams.clear();
-        if now < next_heartbeat {
-            continue;
-        }
-        next_heartbeat = now + HEARTBEAT_PERIOD;
-        let own = total();
-        emit(&Event::Progress { own, peer: peer.progress });
-        if !peer.has_ended {
-            peer.send(&Frame::Progress(own))?;
-        }
-        if own.bytes > moved_bytes {
-            (moved_bytes, last_moved) = (own.bytes, now);
-        }
-        // On a choked path the control connection can stall while data still moves.
-        if now - last_moved.max(peer.last_heard).min(now) > silence_limit {
-            return Err(Kind::PeerSilent.into());
+        if peer.has_ended {
+            return Err(nothing.into());
         }
     }
-    Ok(())
 }

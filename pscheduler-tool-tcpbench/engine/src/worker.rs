@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::io;
-use std::mem::MaybeUninit;
+use std::mem::{replace, MaybeUninit};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::Mutex;
@@ -19,8 +19,11 @@ use rustix::time::{
 use socket2::Socket;
 
 use crate::fault::{Fault, Kind, Result};
+use crate::peer::LONGEST_WAIT;
 use crate::plan::Plan;
-use crate::samples::{Column, CpuClock, Progress, Reading, Table, Tally};
+use crate::progress::Progress;
+use crate::samples::{Column, CpuClock, Reading, Table, Tally};
+use crate::udp::Token;
 use crate::wait::{timespec, Bell};
 
 const NOT_A_STREAM: u64 = u64::MAX;
@@ -32,21 +35,36 @@ pub enum Step {
     Blocked,
     /// Nothing until this time.
     Rest(Duration),
+    /// The same, and the socket's signals are not to wake the thread meanwhile.
+    Nap(Duration),
+}
+
+/// What a program must know of how its stream was opened.
+pub struct Opening {
+    /// What the kernel's acked or received count includes that is not payload.
+    pub preamble_bytes: u64,
+    pub token: Token,
 }
 
 /// The program at one end of one stream.
-pub trait Program: Send {
+pub trait Program: Send + Sized {
     /// What the streams of one thread share to move their bytes.
     type Path: Send;
     const COLUMNS: &'static [Column];
     const STEPS_BEFORE_SAMPLE: usize = 0;
+    /// Whether it goes on after the last tick until it is halted, and is then sampled once more.
+    const AWAITS_STRAGGLERS: bool = false;
 
-    fn new(plan: &Plan, preamble_bytes: u64) -> Self;
+    fn new(plan: &Plan, socket: &Socket, opening: &Opening) -> io::Result<Self>;
     fn open_path(plan: &Plan) -> io::Result<Self::Path>;
     fn path_name(path: &Self::Path) -> &'static str;
     fn interest(&self) -> EventFlags;
     fn step(&mut self, socket: &Socket, path: &mut Self::Path, now: Duration) -> io::Result<Step>;
     fn tally(&self) -> Tally;
+    /// Called after each sample.
+    fn adapt(&mut self, _socket: &Socket, _reading: &Reading) -> io::Result<()> {
+        Ok(())
+    }
     fn progress(reading: &Reading) -> Progress;
 }
 
@@ -73,6 +91,8 @@ struct Stream<'a, P> {
     program: P,
     table: Table,
     is_blocked: bool,
+    /// Whether the socket is in the epoll set.
+    is_watched: bool,
 }
 
 pub struct Worker<'a, P: Program> {
@@ -111,14 +131,11 @@ impl<'a, P: Program> Worker<'a, P> {
         })
     }
 
-    pub fn adopt(&mut self, number: usize, socket: &'a Socket, program: P) -> io::Result<()> {
-        let index = self.streams.len();
-        let events = program.interest() | EventFlags::ET;
-        epoll::add(&self.epoll, socket, EventData::new_u64(index as u64), events)?;
+    pub fn adopt(&mut self, number: usize, socket: &'a Socket, program: P) {
         let table = Table::new(P::COLUMNS, self.ticks_ms.len());
-        self.streams.push(Stream { number, socket, program, table, is_blocked: false });
-        self.ready.push_back(index);
-        Ok(())
+        self.ready.push_back(self.streams.len());
+        let (is_blocked, is_watched) = (false, false);
+        self.streams.push(Stream { number, socket, program, table, is_blocked, is_watched });
     }
 
     pub fn path_name(&self) -> &'static str {
@@ -162,13 +179,41 @@ impl<'a, P: Program> Worker<'a, P> {
         Ok(())
     }
 
+    /// Goes on until the halt, for a program that awaits stragglers.
+    pub fn linger(&mut self, start: Instant) -> Result<()> {
+        while !self.halt.is_set.load(Ordering::Relaxed) {
+            for _ in 0..self.gather(start, start.elapsed() + LONGEST_WAIT)? {
+                self.step_next(start.elapsed())?;
+            }
+        }
+        self.sample(start, &CpuClock::new(), P::STEPS_BEFORE_SAMPLE).map(drop)
+    }
+
     fn step_next(&mut self, now: Duration) -> Result<()> {
         let Some(index) = self.ready.pop_front() else { return Ok(()) };
         let stream = &mut self.streams[index];
         match stream.step(&mut self.path, now)? {
             Step::Again => self.ready.push_back(index),
-            Step::Blocked => stream.is_blocked = true,
+            Step::Blocked => {
+                stream.is_blocked = true;
+                if !replace(&mut stream.is_watched, true) {
+                    let events = stream.program.interest() | EventFlags::ET;
+                    epoll::add(
+                        &self.epoll,
+                        stream.socket,
+                        EventData::new_u64(index as u64),
+                        events,
+                    )
+                    .map_err(io::Error::from)?;
+                }
+            }
             Step::Rest(until) => self.resting.push(Reverse((until, index))),
+            Step::Nap(until) => {
+                if replace(&mut stream.is_watched, false) {
+                    epoll::delete(&self.epoll, stream.socket).map_err(io::Error::from)?;
+                }
+                self.resting.push(Reverse((until, index)));
+            }
         }
         Ok(())
     }
@@ -225,6 +270,7 @@ impl<'a, P: Program> Worker<'a, P> {
             let tally = stream.program.tally();
             let reading = Reading::take(stream.socket, self.is_bbr, tally, cpu_time, start)?;
             stream.table.push(&reading);
+            stream.program.adapt(stream.socket, &reading)?;
             total = total.plus(P::progress(&reading));
         }
         Ok(total)

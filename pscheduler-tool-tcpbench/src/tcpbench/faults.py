@@ -35,6 +35,12 @@ _SENTENCES = {
     "failure on {peer} that reset it.",
     "no-data": "The streams opened but no data from {peer} reached {host}; if large packets vanish "
     "(an MTU black hole), a test with --mss 1200 will pass.",
+    "udp-blocked": "UDP does not pass between {host} and {peer} ({detail}); check that the "
+    "firewalls pass UDP to that port, and its replies.",
+    "udp-port-taken": "{host} cannot use UDP port {detail}; stop the program that holds it, or "
+    "choose other ports (--port, or ports in tcpbench.conf).",
+    "no-datagrams": "Small datagrams passed, but none of the test's from {peer} reached {host}; "
+    "if large packets or fragments vanish, a test with --buffer-length 1200 will pass.",
     "out-of-time": "The slot ended on {host} before the test did; check both hosts' clocks, and "
     "that link-rtt is not too low.",
     "stopped": "The test was interrupted on {host}.",

@@ -2,28 +2,55 @@
 
 from __future__ import annotations
 
+from tcpbench.host.placement import Placement
 from tcptune import Json
 from tcptune.plan import End, Trial
+from tcptune.result.send_method import planned_send_method
+from tcptune.units import MIB
+
+#: UDP has no autotuning, and the kernel's default holds under 2 ms of 1 Gbit/s. The kernel cuts
+#: these to the site's maximum.
+_UDP_RECEIVE_BYTES = 32 * MIB
+#: Less than a qdisc holds, so that a full link makes the sender wait and not drop.
+_UDP_SEND_BYTES = MIB // 2
+#: Time for a queue that the test itself filled to deliver the sender's last word.
+_UDP_FAREWELL_MS = 3000
 
 
-def engine_orders(trial: Trial, end: End) -> Json:
+def engine_orders(trial: Trial, end: End, placement: Placement, budget: Json) -> Json:
     sends = end == trial.sender
+    send_bytes = trial.asked_send_buffer_bytes(end)
+    receive_bytes = trial.asked_receive_buffer_bytes(end)
+    if trial.udp:
+        send_bytes = send_bytes or _UDP_SEND_BYTES
+        receive_bytes = receive_bytes or _UDP_RECEIVE_BYTES
+        budget = {
+            **budget,
+            "farewell_ms": budget["farewell_ms"] + _UDP_FAREWELL_MS,
+            # Nothing else stops a sender whose receiver has vanished.
+            "silence_ms": budget["silence_ms"] // (3 if sends else 1),
+        }
     return {
         "role": "sender" if sends else "receiver",
         "streams": trial.streams,
         "ticks_ms": trial.timeline.ticks_ms(),
+        "omit_ms": trial.timeline.omit_ms,
+        "udp": trial.udp,
+        "budget": budget,
+        "placement": {"cpus": placement.cpus, "pinned": placement.pinned},
         "socket": {
             # The receiver's algorithm governs no bulk data, so its host need not have this one.
             "congestion": trial.congestion if sends else None,
             "pacing_bps": trial.pacing_bps if sends else None,
-            "send_buffer_bytes": trial.asked_send_buffer_bytes(end),
-            "receive_buffer_bytes": trial.asked_receive_buffer_bytes(end),
+            "send_buffer_bytes": send_bytes,
+            "receive_buffer_bytes": receive_bytes,
             "mss_bytes": trial.mss_bytes,
             # Nagle's algorithm would hold a reader's confirmations for a round trip.
             "no_delay": bool(trial.no_delay or (trial.application_window_bytes and not sends)),
             "tos": trial.tos,
             "flow_label": trial.flow_label,
         },
+        "send_method": planned_send_method(trial),
         "zero_copy": trial.zero_copy is not False,
         "call_bytes": trial.call_bytes,
         "rate_bps": trial.write_bps if sends else trial.read_bps,

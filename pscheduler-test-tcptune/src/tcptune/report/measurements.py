@@ -7,18 +7,23 @@ from typing import Any
 
 from tcptune import Json
 from tcptune.plan import Trial
+from tcptune.report.cost import cost_section
+from tcptune.report.datagrams import DATAGRAM_HEADER, datagram_cells, datagram_totals
 from tcptune.report.section import Item, Section, Table
 from tcptune.units import format_rate, format_size, format_time
 
 _ALWAYS_SHOWN = ("congestion", "send-buffer", "receive-buffer", "mss", "zero-copy")
 _SIZES = ("send-buffer", "receive-buffer", "application-window", "buffer-length")
 _RATES = ("fq-rate", "bandwidth", "read-rate")
+_TCP_HEADER = ("cwnd", "rwnd", "Send buf", "RTT", "Retrans")
 #: Beyond this many, the table of streams shows only the slowest and the fastest.
 _MOST_STREAM_ROWS = 16
+_MOST_CPUS_SHOWN = 6
 
 
 def measurement_sections(trial: Trial, result: Json) -> list[Section]:
-    return [_intervals(result), _streams(result), _settings(trial, result), _totals(result)]
+    tables = [_intervals(result), _streams(result), _settings(trial, result)]
+    return [*tables, cost_section(trial, result), _totals(result)]
 
 
 def _shown(value: Any, form: Any) -> str:
@@ -42,25 +47,31 @@ def _intervals(result: Json) -> Section:
         row = bisect_left(series[0]["time"], time_s)
         return sum(one[column][row] for one in series) if column in series[0] else None
 
-    rows = [
-        (
-            f"{one['start']:.{decimals}f}-{one['end']:.{decimals}f}" + "*" * one["omitted"],
-            *limits[index : index + 1],
-            format_rate(one["throughput-bits"]),
+    def tcp_cells(one: Json) -> tuple[str, ...]:
+        return (
             _shown(one.get("tcp-window-size"), format_size),
             _shown(summed("rwnd", one["end"]), format_size),
             _shown(summed("send-buffer", one["end"]), format_size),
             _shown(one.get("rtt"), _microseconds),
             _shown(one.get("retransmits"), str),
         )
+
+    udp = result.get("udp")
+    rows = [
+        (
+            f"{one['start']:.{decimals}f}-{one['end']:.{decimals}f}" + "*" * one["omitted"],
+            *limits[index : index + 1],
+            format_rate(one["throughput-bits"]),
+            *(datagram_cells(one, udp["datagram-size"]) if udp else tcp_cells(one)),
+        )
         for index, one in enumerate(intervals)
     ]
     words = ("Seconds", "Limit") if limits else ("Seconds",)
-    header = (*words, "Delivered", "cwnd", "rwnd", "Send buf", "RTT", "Retrans")
+    header = (*words, "Delivered", *(DATAGRAM_HEADER if udp else _TCP_HEADER))
     notes = []
     if result["omit"]:
         notes.append(Item("* Omitted from the totals."))
-    if len(series) > 1:
+    if len(series) > 1 and not udp:
         notes.append(Item("Windows and buffers are summed over the streams."))
     return Section("Intervals", Table(header, rows, len(words)), tuple(notes))
 
@@ -77,19 +88,25 @@ def _streams(result: Json) -> Section:
         )
         title = f"Streams (the {half} slowest and the {half} fastest)"
         streams = ranked[:half] + ranked[-half:]
-    rows: list[tuple[str, ...]] = [
-        (
-            str(one["stream-id"]),
-            format_rate(one["throughput-bits"]),
-            _shown(one.get("rtt"), _microseconds),
-            _shown(one.get("retransmits"), str),
-        )
-        for one in streams
+    udp = result.get("udp")
+
+    def cells(one: Json) -> tuple[str, ...]:
+        if udp:
+            return datagram_cells(one, udp["datagram-size"])
+        return _shown(one.get("rtt"), _microseconds), _shown(one.get("retransmits"), str)
+
+    rows = [
+        (str(one["stream-id"]), format_rate(one["throughput-bits"]), *cells(one)) for one in streams
     ]
-    return Section(title, Table(("Stream", "Delivered", "RTT", "Retrans"), rows))
+    header = ("Stream", "Delivered", *(DATAGRAM_HEADER if udp else ("RTT", "Retrans")))
+    return Section(title, Table(header, rows))
 
 
 def _setting_value(name: str, value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(map(str, value[:_MOST_CPUS_SHOWN])) + ",..." * (
+            len(value) > _MOST_CPUS_SHOWN
+        )
     if isinstance(value, bool):
         return "yes" if value else "no"
     return _shown(value, format_size if name in _SIZES else format_rate if name in _RATES else str)
@@ -129,7 +146,7 @@ def _totals(result: Json) -> Section:
         f"{format_rate(result['throughput'])} delivered: "
         f"{format_size(delivered_bytes)} in {format_time(result['duration'])}."
     )
-    items = [Item(delivered)]
+    items = [Item(delivered), *datagram_totals(result.get("udp", {}))]
     if "rtt" in result:
         items.append(
             Item(

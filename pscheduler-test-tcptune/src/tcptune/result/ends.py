@@ -19,8 +19,20 @@ _LONGEST_TEXT = 1000
 _LATEST_START_US = 10**17
 _REQUIRED_COLUMNS = {"time_us", "bytes", "calls", "cpu_us"}
 _REQUIRED_SENDER_COLUMNS = {"bytes_acked", "retransmits", "mss_bytes", "cwnd_segments", "rtt_us"}
+_REQUIRED_UDP_RECEIVER_COLUMNS = {
+    *("datagrams", "expected_datagrams", "reordered_datagrams", "duplicate_datagrams"),
+    *("dropped_datagrams", "jitter_ns"),
+}
+_LARGEST_USAGE = 1e19
+_MOST_CPUS = 8192
 #: The columns in which the kernel may have no value for some samples.
-_GAPPY_COLUMNS = {"ssthresh_segments", "min_rtt_us", "pacing_bytes_per_s", "cpu_wait_us"}
+_GAPPY_COLUMNS = {
+    "ssthresh_segments",
+    "min_rtt_us",
+    "pacing_bytes_per_s",
+    "cpu_wait_us",
+    "queue_delay_ns",
+}
 
 
 class Measurement(NamedTuple):
@@ -33,6 +45,13 @@ class Measurement(NamedTuple):
     threads: int
     heard_peer_end: bool
     tables: list[Table]
+    #: The host's own counts over the trial; see `tcpbench.host.usage`.
+    usage: dict[str, float]
+    #: None if the site keeps that to itself.
+    cpus: list[int] | None
+    is_pinned: bool
+    numa_node: int | None
+    placement_error: str | None
 
 
 class EndResult(NamedTuple):
@@ -81,14 +100,19 @@ def _measurement(trial: Trial, end: End, raw: Json) -> Measurement:
     tables = raw["streams"]
     if len(tables) != trial.streams or not 0 < raw["start_unix_us"] < _LATEST_START_US:
         raise ValueError
-    required = _REQUIRED_COLUMNS | (_REQUIRED_SENDER_COLUMNS if end == trial.sender else set())
+    if trial.udp:
+        required = {"datagrams"} if end == trial.sender else _REQUIRED_UDP_RECEIVER_COLUMNS
+    else:
+        required = _REQUIRED_SENDER_COLUMNS if end == trial.sender else set()
     for table in tables:
-        _check_table(table, required)
+        _check_table(table, _REQUIRED_COLUMNS | required)
     applied = {
         name: printable(value) if name == "congestion" else value
         for name, value in raw["applied"].items()
         if name == "congestion" or (isinstance(value, int) and value.bit_length() <= 64)
     }
+    placement = raw.get("placement") or {}
+    node, error = placement.get("numa_node"), raw.get("placement_error")
     return Measurement(
         start_unix_us=int(raw["start_unix_us"]),
         ip_version=6 if raw["ip_version"] == 6 else 4,
@@ -98,7 +122,22 @@ def _measurement(trial: Trial, end: End, raw: Json) -> Measurement:
         threads=max(1, int(raw["threads"])),
         heard_peer_end=bool(raw["peer_ended"]),
         tables=tables,
+        usage={
+            name: float(value)
+            for name, value in raw.get("usage", {}).items()
+            if 0 <= value < _LARGEST_USAGE
+        },
+        cpus=[_cpu_number(cpu) for cpu in placement["cpus"][:_MOST_CPUS]] if placement else None,
+        is_pinned=bool(placement.get("pinned")),
+        numa_node=None if node is None else _cpu_number(node),
+        placement_error=printable(error) if error else None,
     )
+
+
+def _cpu_number(value: object) -> int:
+    if not isinstance(value, int) or not 0 <= value < _MOST_CPUS:
+        raise ValueError
+    return value
 
 
 def _check_table(table: Table, required: set[str]) -> None:

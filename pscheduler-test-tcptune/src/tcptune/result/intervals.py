@@ -58,11 +58,21 @@ class Tally:
                 stream["retransmits"] = sum(series["retransmits"][first:after])
                 stream["rtt"] = round(sum(series["rtt"][first:after]) * 1e6 / (after - first))
                 stream["tcp-window-size"] = series["cwnd"][after - 1]
+            for key, column in (("sent", "datagrams-sent"), ("lost", "lost")):
+                if column in series:
+                    stream[key] = sum(series[column][first:after])
+            if "jitter" in series:
+                stream["jitter"] = round(
+                    sum(series["jitter"][first:after]) * 1e3 / (after - first), 6
+                )
             streams.append(stream)
 
         summary = amounts(sum(stream["throughput-bytes"] for stream in streams))
-        if "rtt" in streams[0]:
-            for key in ("retransmits", "tcp-window-size", "rtt"):
-                summary[key] = sum(stream[key] for stream in streams)
+        for key in ("retransmits", "tcp-window-size", "rtt", "sent", "lost", "jitter"):
+            if key in streams[0]:
+                summary[key] = sum(stream.get(key, 0) for stream in streams)
+        if "rtt" in summary:
             summary["rtt"] //= len(streams)
+        if "jitter" in summary:
+            summary["jitter"] = round(summary["jitter"] / len(streams), 6)
         return {"streams": streams, "summary": summary}

@@ -7,7 +7,10 @@ from datetime import datetime, timedelta, timezone
 from tcptune import Json
 from tcptune.plan import ENDS, End, Trial
 from tcptune.result.alignment import Aligned, shared_ticks_ms
+from tcptune.result.cost import end_cost
+from tcptune.result.datagrams import add_datagram_columns, udp_figures
 from tcptune.result.ends import EndResult, Measurement, read_end
+from tcptune.result.interfaces import InterfaceCheck, link_rate_warnings
 from tcptune.result.intervals import Tally
 from tcptune.result.series import Series, build_series
 from tcptune.result.settings import EndSettings
@@ -55,6 +58,10 @@ def merge(trial: Trial, documents: list[object]) -> Json:
             applied = EndSettings(trial, end, measurement, ends[trial.receiver].measurement)
             settings[end] = applied.options
             warnings += applied.warnings
+    if "throughput" in figures:
+        accounts, remarks = _accounts(trial, ends, figures)
+        figures.update(accounts)
+        warnings += remarks
     hosts = {end: {"facts": ends[end].facts} if ends[end].facts else None for end in ENDS}
     return {
         **result,
@@ -65,9 +72,24 @@ def merge(trial: Trial, documents: list[object]) -> Json:
     }
 
 
+def _accounts(trial: Trial, ends: dict[End, EndResult], figures: Json) -> tuple[Json, list[str]]:
+    """The result's `cost` and `interfaces`, and their warnings."""
+    cost, interfaces = {}, {}
+    warnings = link_rate_warnings(trial, figures["throughput"])
+    sender = ends[trial.sender].measurement
+    for end in ENDS:
+        if measurement := ends[end].measurement:
+            cost[end] = end_cost(measurement, figures, sends=end == trial.sender)
+            check = InterfaceCheck(trial, end, ends[end], sender, figures["throughput"])
+            interfaces[end] = check.figures
+            warnings += check.warnings
+    return {"cost": {"json": cost}, "interfaces": {"json": interfaces}}, warnings
+
+
 def _figures(trial: Trial, sender: Measurement | None, receiver: Measurement | None) -> Json | None:
     first = sender or receiver
-    if first is None:
+    # Only a UDP receiver knows what arrived, and the rate offered must never pass for that.
+    if first is None or (trial.udp and receiver is None):
         return None
     ticks_ms = shared_ticks_ms(trial.timeline, first.tables, receiver.tables if receiver else [])
     if not ticks_ms:
@@ -83,6 +105,9 @@ def _figures(trial: Trial, sender: Measurement | None, receiver: Measurement | N
         elif sent:
             delivered_bytes.append(sent.total_at_ticks("bytes_acked"))
         series.append(build_series(ticks_ms, delivered_bytes[-1], sent, received))
+        if trial.udp and sender and receiver:
+            tables = sender.tables[stream], receiver.tables[stream]
+            add_datagram_columns(series[-1], ticks_ms, *tables, is_whole=receiver.heard_peer_end)
     tally = Tally(trial.timeline, ticks_ms, delivered_bytes, series)
 
     start = datetime(1970, 1, 1, tzinfo=timezone.utc) + timedelta(microseconds=first.start_unix_us)
@@ -91,14 +116,18 @@ def _figures(trial: Trial, sender: Measurement | None, receiver: Measurement | N
         "omit": trial.timeline.omit_ms / 1000,
         "duration": max(0, ticks_ms[-1] - trial.timeline.omit_ms) / 1000,
         "direction": "reverse" if trial.reverse else "forward",
-        "protocol": "tcp",
+        "protocol": "udp" if trial.udp else "tcp",
         "ip-version": first.ip_version,
         "parallel": trial.streams,
     }
-    if sender and "congestion" in sender.applied:
+    if sender and not trial.udp and "congestion" in sender.applied:
         figures["congestion"] = sender.applied["congestion"]
     if summary := tally.summary():
         figures.update(_headline(summary["summary"], series), summary={"json": summary})
+        if trial.udp:
+            figures["udp"] = udp_figures(
+                series, figures["omit"], figures["duration"], first.call_bytes
+            )
     return {**figures, "intervals": {"json": tally.intervals()}, "series": {"json": series}}
 
 

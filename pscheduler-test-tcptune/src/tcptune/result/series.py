@@ -73,6 +73,11 @@ def _received(receiver: Aligned) -> list[Any]:
     return list(map(sub, totals, [0, *totals]))
 
 
+def _datagrams(receiver: Aligned) -> list[Any]:
+    totals = receiver.total_at_ticks("datagrams")
+    return list(map(sub, totals, [0, *totals]))
+
+
 _SENDER_RECIPES: dict[str, _Recipe] = {
     "cwnd": _segments_as_bytes("cwnd_segments"),
     "ssthresh": _segments_as_bytes("ssthresh_segments"),
@@ -122,11 +127,23 @@ _RECEIVER_RECIPES: dict[str, _Recipe] = {
     "receive-buffer-used": _gauge("buffer_used_bytes"),
     "out-of-order": _count("out_of_order_segments"),
     "socket-drops": _count("socket_drops"),
+    "datagrams-received": _datagrams,
+    "reordered": _count("reordered_datagrams"),
+    "duplicates": _count("duplicate_datagrams"),
+    "jitter": _scaled(_gauge("jitter_ns"), 1e9),
+    "queue-delay": _scaled(_gauge("queue_delay_ns"), 1e9),
     "receive-calls": _count("calls"),
     "bytes-per-receive": _bytes_per_call,
     "receiver-cpu": _share_of_time("cpu_us"),
     "receiver-cpu-wait": _share_of_time("cpu_wait_us"),
 }
+
+
+def rates_bps(ticks_ms: list[int], totals_bytes: list[int]) -> list[float]:
+    """The rate from each tick to the next, given the running total at each."""
+    steps_ms = map(sub, ticks_ms, [0, *ticks_ms])
+    steps_bytes = map(sub, totals_bytes, [0, *totals_bytes])
+    return [float(size * 8000 // ms) for size, ms in zip(steps_bytes, steps_ms)]
 
 
 def build_series(
@@ -136,11 +153,9 @@ def build_series(
     receiver: Aligned | None,
 ) -> Series:
     """`delivered_bytes` is the running total at each tick."""
-    steps_ms = map(sub, ticks_ms, [0, *ticks_ms])
-    steps_bytes = map(sub, delivered_bytes, [0, *delivered_bytes])
     series: Series = {
         "time": [tick / 1000 for tick in ticks_ms],
-        "throughput": [float(size * 8000 // ms) for size, ms in zip(steps_bytes, steps_ms)],
+        "throughput": rates_bps(ticks_ms, delivered_bytes),
     }
     for end, recipes in ((sender, _SENDER_RECIPES), (receiver, _RECEIVER_RECIPES)):
         for name, recipe in recipes.items():

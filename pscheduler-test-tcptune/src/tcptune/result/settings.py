@@ -7,10 +7,13 @@ from typing import Any
 from tcptune import Json
 from tcptune.plan import End, Trial
 from tcptune.result.ends import Measurement
+from tcptune.result.send_method import planned_send_method
 from tcptune.units import GIB, MIB, format_rate, format_size
 
 _TIMESTAMP_OPTION_BYTES = 12
-_LARGEST_SPLICE_BYTES = MIB
+_LARGEST_WRITE_BYTES = {"splice": MIB, "msg-zerocopy": 2 * MIB}
+_UDP_HEADER_BYTES = {4: 28, 6: 48}
+_MOST_CPUS_NAMED = 8
 
 
 class EndSettings:
@@ -26,16 +29,23 @@ class EndSettings:
         self._own = own
         if end == trial.sender:
             self._add_buffer("send", trial.send_buffer_bytes, "net.core.wmem_max")
-            self._add_sender_options()
+            self._add("bandwidth", trial.write_bps, trial.write_bps)
+            if not trial.udp:
+                self._add_sender_options()
+                self._add_send_method()
         else:
             self._add_buffer("receive", trial.receive_buffer_bytes, "net.core.rmem_max")
             if trial.mss_bytes:
                 self._add("mss", trial.mss_bytes, own.applied.get("mss_bytes"))
             self._add("read-rate", trial.read_bps, trial.read_bps)
         self._add("parallel", trial.spec.get("parallel"), len(own.tables), threads=own.threads)
-        self._add("no-delay", trial.no_delay, own.applied.get("no_delay"))
-        self._add_data_path()
+        self._add_cpus(trial.source_cpus if end == "source" else trial.dest_cpus)
         self._add_ip_options(receiver)
+        if trial.udp:
+            self._add_datagram_options(sends=end == trial.sender)
+            return
+        self._add("no-delay", trial.no_delay, own.applied.get("no_delay"))
+        self._add_data_path(sends=end == trial.sender)
         window_bytes = trial.application_window_bytes
         self._add("application-window", window_bytes, window_bytes)
 
@@ -84,7 +94,6 @@ class EndSettings:
     def _add_sender_options(self) -> None:
         trial, applied = self._trial, self._own.applied
         self._add("congestion", trial.congestion, applied.get("congestion"))
-        self._add("bandwidth", trial.write_bps, trial.write_bps)
 
         pacing_bps = applied.get("pacing_bps")
         self._add("fq-rate", trial.pacing_bps, pacing_bps)
@@ -108,17 +117,70 @@ class EndSettings:
             self._note("mss", f"TCP timestamps take {option_bytes} bytes of each segment.")
         self.options["mss"]["path-mtu"] = applied.get("path_mtu_bytes")
 
-    def _add_data_path(self) -> None:
+    def _add_send_method(self) -> None:
+        asked, own = self._trial.send_method, self._own
+        self._add("send-method", asked, own.path)
+        planned = planned_send_method(self._trial)
+        if planned != own.path:
+            note = f"The kernel of {self._host} refused {planned}, so data was copied."
+            self._note("send-method", note, warn=True)
+        done, copied = (
+            sum(table[name][-1] for table in own.tables if name in table)
+            for name in ("completed_calls", "copied_calls")
+        )
+        if done > 0:
+            share = self.options["send-method"]["copied"] = min(1.0, copied / done)
+            if share >= 0.01:
+                note = (
+                    f"The kernel of {self._host} copied {share:.0%} of the msg-zerocopy writes "
+                    "after all. It does so for a local receiver, for a NIC without scatter-gather, "
+                    "and when net.core.optmem_max or the limit on locked memory is too low."
+                )
+                self._note("send-method", note, warn=share >= 0.5)
+
+    def _add_cpus(self, asked: tuple[int, ...] | None) -> None:
+        own = self._own
+        cpus = own.cpus[: own.threads] if own.cpus and own.is_pinned else own.cpus
+        more = {"pinned": own.is_pinned and not own.placement_error, "numa-node": own.numa_node}
+        self._add("cpus", asked and list(asked), None if own.placement_error else cpus, **more)
+        refused = [cpu for cpu in asked or () if not own.is_pinned or cpu not in (own.cpus or ())]
+        if own.placement_error:
+            note = (
+                f"{self._host} could not place the test's threads ({own.placement_error}), so "
+                "they ran wherever the kernel put them."
+            )
+            self._note("cpus", note, warn=True)
+        elif refused:
+            named = ", ".join(map(str, refused[:_MOST_CPUS_NAMED]))
+            note = (
+                f"{self._host} has no CPU {named}{' and more' * (len(refused) > _MOST_CPUS_NAMED)} "
+                "that tcpbench may use, so the test ran on others; choose from its affinity mask."
+            )
+            self._note("cpus", note, warn=True)
+
+    def _add_datagram_options(self, sends: bool) -> None:
         trial, own = self._trial, self._own
         self._add("zero-copy", trial.zero_copy, own.path != "copy", path=own.path)
-        if trial.zero_copy is not False and own.path == "copy":
+        mtu = own.applied.get("path_mtu_bytes")
+        self._add("buffer-length", trial.call_bytes, own.call_bytes, **{"path-mtu": mtu})
+        room_bytes = mtu and mtu - _UDP_HEADER_BYTES[own.ip_version]
+        if sends and room_bytes and own.call_bytes > room_bytes:
+            note = (
+                f"{self._host} split each datagram into fragments, and one lost fragment loses it "
+                f"all; its MTU of {mtu} fits a buffer-length of {room_bytes}."
+            )
+            self._note("buffer-length", note, warn=True)
+
+    def _add_data_path(self, sends: bool) -> None:
+        trial, own = self._trial, self._own
+        self._add("zero-copy", trial.zero_copy, own.path != "copy", path=own.path)
+        if trial.zero_copy is not False and own.path == "copy" and not sends:
             note = f"The kernel of {self._host} refused the zero-copy path, so data was copied."
             self._note("zero-copy", note, warn=True)
-        is_cut = own.path == "splice" and own.call_bytes > _LARGEST_SPLICE_BYTES
-        call_bytes = _LARGEST_SPLICE_BYTES if is_cut else own.call_bytes
+        call_bytes = min(own.call_bytes, _LARGEST_WRITE_BYTES.get(own.path, own.call_bytes))
         self._add("buffer-length", trial.call_bytes, call_bytes)
-        if is_cut:
-            note = "A zero-copy write holds at most 1 MiB; --no-zero-copy allows more."
+        if call_bytes < own.call_bytes:
+            note = f"A zero-copy write holds at most {call_bytes // MIB} MiB; copying allows more."
             self._note("buffer-length", note)
 
     def _add_ip_options(self, receiver: Measurement | None) -> None:
@@ -127,7 +189,9 @@ class EndSettings:
         self._add("ip-tos", trial.tos, own.applied.get("tos"))
         if trial.tos is not None and trial.tos != own.applied.get("tos"):
             self._note("ip-tos", "The lowest two bits are ECN's, and TCP sets them itself.")
-        if trial.flow_label:
+        if trial.flow_label and trial.udp:
+            self._add("flow-label", trial.flow_label, trial.flow_label)
+        elif trial.flow_label:
             # The kernel has no read-back for a sender's label; what arrives is better proof.
             label = receiver.applied.get("incoming_flow_label") if receiver else None
             self._add("flow-label", trial.flow_label, label)

@@ -27,6 +27,10 @@ _NLM_F_REQUEST, _NLM_F_DUMP = 0x1, 0x300
 _NLA_TYPE_MASK = 0x3FFF
 _RTM_GETLINK, _RTM_GETROUTE, _RTM_GETQDISC = 18, 26, 38
 _IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_MTU, _IFLA_LINKINFO, _IFLA_INFO_KIND = 1, 3, 4, 18, 1
+_IFLA_STATS64, _TCA_STATS2, _TCA_STATS_QUEUE = 23, 7, 3
+#: Of `rtnl_link_stats64`: bytes in and out, drops in and out, and what a full ring made it miss.
+_LINK_COUNTS = struct.Struct("=16xQQ16xQQ56xQ")
+_QUEUE_DROPS_FIELD = slice(8, 12)
 _IFF_LOOPBACK = 0x8
 _RTA_DST, _RTA_SRC, _RTA_OIF, _RTA_METRICS = 1, 2, 4, 8
 _RTAX_MTU, _RTAX_CC_ALGO = 2, 16
@@ -62,6 +66,14 @@ class Route:
     congestion: str | None
 
 
+@dataclass(frozen=True)
+class LinkCounts:
+    received_bytes: int
+    sent_bytes: int
+    receive_drops: int
+    send_drops: int
+
+
 def find_link(name_or_index: str | int) -> Link | None:
     if isinstance(name_or_index, int):
         request = _IFINFOMSG.pack(0, 0, name_or_index, 0, 0)
@@ -80,6 +92,25 @@ def find_link(name_or_index: str | int) -> Link | None:
             hardware_address=fields.get(_IFLA_ADDRESS, b"").hex(":"),
         )
     return None
+
+
+def read_link_counts(index: int) -> LinkCounts | None:
+    for reply in _ask(_RTM_GETLINK, _IFINFOMSG.pack(0, 0, index, 0, 0)):
+        counts = _unpack(reply[_IFINFOMSG.size :]).get(_IFLA_STATS64, b"")
+        if len(counts) >= _LINK_COUNTS.size:
+            received, sent, receive_drops, send_drops, missed = _LINK_COUNTS.unpack_from(counts)
+            return LinkCounts(received, sent, receive_drops + missed, send_drops)
+    return None
+
+
+def read_qdisc_drops(link_index: int) -> int:
+    """The root qdisc's count, which includes those below it."""
+    for reply in _ask(_RTM_GETQDISC, _TCMSG.pack(0, 0, 0, 0), _NLM_F_DUMP):
+        index, _, parent, _ = _TCMSG.unpack_from(reply)
+        if (index, parent) == (link_index, _TC_H_ROOT):
+            counts = _unpack(_unpack(reply[_TCMSG.size :]).get(_TCA_STATS2, b""))
+            return _number(counts.get(_TCA_STATS_QUEUE, b"")[_QUEUE_DROPS_FIELD]) or 0
+    return 0
 
 
 def find_route(peer: Address, local: Address | None, link_index: int | None) -> Route | None:

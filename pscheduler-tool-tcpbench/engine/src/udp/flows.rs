@@ -1,0 +1,171 @@
+//! Opening a trial's UDP flows. No data is sent until both ends of each have proved the session key.
+//!
+//! The lead sends a signed hello, the listener a signed nonce, and the lead signs that nonce back.
+//! A source address can be forged, but only its owner sees the nonce: so even a lead that has the
+//! secret cannot turn a listener's traffic on a third party.
+
+use std::io;
+use std::net::{SocketAddr, UdpSocket};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rustix::net::{recv, RecvFlags};
+use socket2::Socket;
+
+use super::{receiver, Token};
+use crate::auth::{self, purpose, stream_body, Body, Greeting, GREETING_BYTES};
+use crate::control::Frame;
+use crate::fault::{Kind, Result};
+use crate::peer::Peer;
+use crate::plan::{Plan, Role};
+use crate::{sockets, wait};
+
+const REPEAT_PERIOD: Duration = Duration::from_millis(100);
+/// From one socket between looks at the clock, so that a flood cannot outlast a deadline.
+const MOST_READS: usize = 512;
+
+/// The lead's part. Returns once data may be sent, or may be about to arrive.
+pub fn connect(plan: &Plan, peer: &mut Peer) -> Result<Vec<Socket>> {
+    let (mut local, remote) = (peer.control.local, peer.control.peer);
+    local.set_port(0);
+    let flows = (0..plan.streams).map(|_| open(plan, local, remote)).collect::<Result<Vec<_>>>()?;
+    peer.wait_until(Kind::UdpBlocked, |peer| peer.is_ready)?;
+
+    let token = Token::new(peer.control.session_key(), plan.trial);
+    let mut nonces: Vec<Option<Body>> = vec![None; flows.len()];
+    let mut next_repeat = Instant::now();
+    // The listener's word alone is not proof that it is at this address.
+    while !(peer.may_go && nonces.iter().all(Option::is_some)) {
+        let is_due = Instant::now() >= next_repeat;
+        if is_due {
+            next_repeat = Instant::now() + REPEAT_PERIOD;
+        }
+        for (number, (flow, nonce)) in flows.iter().zip(&mut nonces).enumerate() {
+            let challenge = nonce.is_none().then(|| hear(flow, peer, purpose::CHALLENGE)).flatten();
+            *nonce = nonce.or(challenge);
+            match nonce {
+                Some(nonce) if is_due || challenge.is_some() => {
+                    say(flow, peer, purpose::ANSWER, nonce)
+                }
+                None if is_due => say(flow, peer, purpose::HELLO, &stream_body(plan.trial, number)),
+                _ => {}
+            }
+            // Data may overtake the word to go.
+            if nonce.is_some() && has_data(flow, token) && plan.role == Role::Receiver {
+                return Ok(flows);
+            }
+        }
+        peer.check_setup_time(Kind::UdpBlocked)?;
+        peer.wait(flows.iter().map(|flow| wait::readable(flow.as_fd())).collect(), next_repeat)?;
+    }
+    Ok(flows)
+}
+
+struct Candidate {
+    socket: Socket,
+    nonce: Body,
+    has_answered: bool,
+}
+
+/// The listener's part. Each flow gets a connected socket of its own on the control port.
+pub fn accept(plan: &Plan, peer: &mut Peer) -> Result<Vec<Socket>> {
+    let local = peer.control.local;
+    let door = sockets::configured_for_udp(&plan.socket, local)?;
+    door.set_reuse_address(true)?;
+    door.bind(&local.into()).map_err(|error| Kind::UdpPortTaken.in_call(local.port(), &error))?;
+    let door = UdpSocket::from(door);
+    peer.send(&Frame::Ready { trial: plan.trial })?;
+
+    let mut flows: Vec<Option<Candidate>> = (0..plan.streams).map(|_| None).collect();
+    while !flows.iter().all(|flow| flow.as_ref().is_some_and(|flow| flow.has_answered)) {
+        let sockets = flows.iter().flatten().map(|flow| flow.socket.as_fd());
+        let watched = sockets.chain([door.as_fd()]).map(wait::readable).collect();
+        peer.wait_in_setup(Kind::UdpBlocked, watched)?;
+        for (number, remote) in hellos(&door, plan, peer) {
+            if flows[number].is_none() {
+                let (socket, nonce) = (open(plan, local, remote)?, auth::nonce()?);
+                say(&socket, peer, purpose::CHALLENGE, &nonce);
+                flows[number] = Some(Candidate { socket, nonce, has_answered: false });
+            }
+        }
+        flows.iter_mut().flatten().for_each(|flow| flow.attend(peer));
+    }
+    peer.send(&Frame::Go { trial: plan.trial })?;
+    Ok(flows.into_iter().flatten().map(|flow| flow.socket).collect())
+}
+
+impl Candidate {
+    fn attend(&mut self, peer: &Peer) {
+        for greeting in greetings(&self.socket, peer) {
+            match greeting.purpose() {
+                purpose::ANSWER => self.has_answered |= greeting.body() == self.nonce,
+                purpose::HELLO => say(&self.socket, peer, purpose::CHALLENGE, &self.nonce),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Whether the trial's data is next in the socket. Whatever came before it is thrown away.
+pub fn has_data(socket: &Socket, token: Token) -> bool {
+    let mut start = [0; GREETING_BYTES];
+    for _ in 0..MOST_READS {
+        match recv(socket, &mut start, RecvFlags::PEEK) {
+            Ok((length, _)) if token.read(&start[..length]).is_some() => return true,
+            Ok(_) => drop(recv(socket, &mut start, RecvFlags::empty())),
+            Err(_) => break,
+        }
+    }
+    false
+}
+
+fn open(plan: &Plan, local: SocketAddr, remote: SocketAddr) -> Result<Socket> {
+    let socket = sockets::configured_for_udp(&plan.socket, remote)?;
+    let join = || -> io::Result<()> {
+        if plan.role == Role::Receiver {
+            receiver::prepare(&socket, plan)?;
+        }
+        // With port 0 the option would let the kernel give two flows the same port.
+        socket.set_reuse_address(local.port() != 0)?;
+        socket.bind(&local.into())?;
+        socket.connect(&sockets::labelled(remote, plan.socket.flow_label).into())
+    };
+    join().map_err(|error| Kind::StreamsFailed.in_call(remote, &error))?;
+    Ok(socket)
+}
+
+/// A greeting that cannot be sent is as good as lost, and is repeated like one.
+fn say(socket: &Socket, peer: &Peer, purpose: u8, body: &Body) {
+    let greeting = Greeting::unsigned(peer.control.version, purpose, body);
+    let _ = socket.send(&greeting.signed(peer.control.session_key()).0);
+}
+
+fn hear(socket: &Socket, peer: &Peer, purpose: u8) -> Option<Body> {
+    greetings(socket, peer).find(|greeting| greeting.purpose() == purpose).map(|one| one.body())
+}
+
+/// The signed greetings that wait in a connected socket.
+fn greetings<'a>(socket: &'a Socket, peer: &'a Peer) -> impl Iterator<Item = Greeting> + 'a {
+    let read = move |_| {
+        let mut greeting = Greeting([0; GREETING_BYTES]);
+        recv(socket, &mut greeting.0, RecvFlags::empty()).ok().map(|_| greeting)
+    };
+    (0..MOST_READS).map_while(read).filter(|one| one.is_signed_by(peer.control.session_key()))
+}
+
+/// The number and the address of each flow that asks to open.
+fn hellos(door: &UdpSocket, plan: &Plan, peer: &Peer) -> Vec<(usize, SocketAddr)> {
+    let read = |_| {
+        let mut greeting = Greeting([0; GREETING_BYTES]);
+        door.recv_from(&mut greeting.0).ok().map(|(_, remote)| (greeting, remote))
+    };
+    let is_hello = |greeting: &Greeting| {
+        greeting.purpose() == purpose::HELLO && greeting.is_signed_by(peer.control.session_key())
+    };
+    let number = |body| (0..plan.streams).find(|&number| stream_body(plan.trial, number) == body);
+    (0..MOST_READS)
+        .map_while(read)
+        .filter(|(greeting, _)| is_hello(greeting))
+        .filter_map(|(greeting, remote)| Some((number(greeting.body())?, remote)))
+        .collect()
+}

@@ -1,0 +1,14 @@
+//! UDP trials: opening the flows, and the programs at their two ends.
+
+pub mod flows;
+mod header;
+pub mod ledger;
+mod pacer;
+pub mod receiver;
+pub mod sender;
+
+pub use header::Token;
+
+// From linux/udp.h.
+const UDP_SEGMENT: i32 = 103;
+pub const UDP_GRO: i32 = 104;

@@ -1,0 +1,147 @@
+//! The receiving program of one UDP flow.
+
+use std::io;
+use std::time::Duration;
+
+use libc::{SOL_SOCKET, SOL_UDP, SO_RXQ_OVFL, SO_TIMESTAMPNS};
+use rustix::event::epoll::EventFlags;
+use socket2::Socket;
+
+use super::header::Token;
+use super::ledger::Ledger;
+use super::UDP_GRO;
+use crate::plan::Plan;
+use crate::progress::Progress;
+use crate::samples::{Column, Reading, Speedometer, Tally, UDP_RECEIVER_COLUMNS};
+use crate::sys::{self, Message};
+use crate::wait::unless_blocked;
+use crate::wakeups;
+use crate::worker::{Opening, Program, Step};
+
+/// Holds the largest datagram, or the largest batch that GRO makes of them.
+const MESSAGE_BYTES: usize = 1 << 16;
+/// Few enough that merged batches stay in the core's cache.
+const MESSAGES_PER_CALL: usize = 4;
+const UNMERGED_MESSAGES_PER_CALL: usize = 32;
+/// Over all of a trial's flows.
+const MOST_GAPS: usize = 1 << 17;
+
+/// Sets what must be on before the first datagram is queued.
+pub fn prepare(socket: &Socket, plan: &Plan) -> io::Result<()> {
+    let on = 1i32.to_ne_bytes();
+    if plan.zero_copy {
+        // Before Linux 5.0 each datagram comes alone.
+        let _ = sys::set_option(socket, SOL_UDP, UDP_GRO, &on);
+    }
+    sys::set_option(socket, SOL_SOCKET, SO_TIMESTAMPNS, &on)?;
+    sys::set_option(socket, SOL_SOCKET, SO_RXQ_OVFL, &on)
+}
+
+/// Room for the messages of one call. A thread's flows share it.
+pub struct Tray {
+    bytes: Vec<u8>,
+    messages: Vec<Message>,
+    has_seen_merged: bool,
+}
+
+pub struct Receiver {
+    token: Token,
+    datagram_bytes: usize,
+    ledger: Ledger,
+    tally: Tally,
+    speedometer: Speedometer,
+    peak_bytes_per_second: f64,
+    nap: Option<Duration>,
+    messages_per_call: usize,
+}
+
+impl Receiver {
+    fn count(&mut self, message: &Message, bytes: &[u8]) {
+        let datagrams = bytes.chunks(message.segment_bytes.unwrap_or(bytes.len()).max(1));
+        for (index, datagram) in datagrams.enumerate() {
+            let Some(header) = self.token.read(datagram) else { continue };
+            if index == 0 {
+                self.ledger.note_arrival(header, message.arrived_ns, message.socket_drops);
+            }
+            if self.ledger.count(header.number) {
+                self.tally.bytes += datagram.len() as u64;
+            }
+        }
+    }
+}
+
+impl Program for Receiver {
+    type Path = Tray;
+    const COLUMNS: &'static [Column] = UDP_RECEIVER_COLUMNS;
+    const STEPS_BEFORE_SAMPLE: usize = 64;
+    const AWAITS_STRAGGLERS: bool = true;
+
+    fn new(plan: &Plan, _: &Socket, opening: &Opening) -> io::Result<Self> {
+        Ok(Self {
+            token: opening.token,
+            datagram_bytes: plan.datagram_bytes(),
+            ledger: Ledger::new(MOST_GAPS / plan.streams),
+            tally: Tally::default(),
+            speedometer: Speedometer::default(),
+            peak_bytes_per_second: 0.0,
+            nap: None,
+            messages_per_call: MESSAGES_PER_CALL,
+        })
+    }
+
+    fn open_path(_: &Plan) -> io::Result<Tray> {
+        let bytes = vec![0; MESSAGE_BYTES * UNMERGED_MESSAGES_PER_CALL];
+        Ok(Tray { bytes, messages: Vec::new(), has_seen_merged: false })
+    }
+
+    fn path_name(tray: &Tray) -> &'static str {
+        if tray.has_seen_merged {
+            "gro"
+        } else {
+            "copy"
+        }
+    }
+
+    fn interest(&self) -> EventFlags {
+        EventFlags::IN
+    }
+
+    fn step(&mut self, socket: &Socket, tray: &mut Tray, now: Duration) -> io::Result<Step> {
+        let room = self.messages_per_call;
+        let slots = tray.bytes.chunks_mut(MESSAGE_BYTES).take(room);
+        if unless_blocked(sys::receive_datagrams(socket, slots, &mut tray.messages))?.is_none() {
+            return Ok(Step::Blocked);
+        }
+        for (message, slot) in tray.messages.iter().zip(tray.bytes.chunks(MESSAGE_BYTES)) {
+            self.count(message, &slot[..message.length]);
+        }
+        self.tally.calls += 1;
+        let is_merged = tray.messages.iter().any(|message| message.segment_bytes.is_some());
+        tray.has_seen_merged |= is_merged;
+        self.messages_per_call =
+            if is_merged { MESSAGES_PER_CALL } else { UNMERGED_MESSAGES_PER_CALL };
+        Ok(match self.nap {
+            _ if tray.messages.len() == room => Step::Again,
+            Some(nap) => Step::Nap(now + nap),
+            None => Step::Blocked,
+        })
+    }
+
+    fn tally(&self) -> Tally {
+        Tally { udp: Some(self.ledger.counts()), ..self.tally }
+    }
+
+    fn adapt(&mut self, _: &Socket, reading: &Reading) -> io::Result<()> {
+        self.ledger.begin_sample();
+        let Some(rate) = self.speedometer.bytes_per_second(reading) else { return Ok(()) };
+        // The peak, since the flow may come back at full speed after a pause.
+        self.peak_bytes_per_second = self.peak_bytes_per_second.max(rate);
+        let datagrams_per_second = self.peak_bytes_per_second / self.datagram_bytes as f64;
+        self.nap = wakeups::nap(datagrams_per_second, self.datagram_bytes, reading.buffer_bytes());
+        Ok(())
+    }
+
+    fn progress(reading: &Reading) -> Progress {
+        Progress::of_receiver(reading)
+    }
+}
