@@ -7,10 +7,12 @@ import os
 import secrets
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from tcpbench.cli.secret import VARIABLE
 from tcpbench.lab.network import Lab
+from tcpbench.lab.scenarios import Run
 from tcptune import Json
 from tcptune.errors import UserError
 from tcptune.flags import spec_to_cli
@@ -56,3 +58,13 @@ def apply_advice(lab: Lab, fields: Json, advice: Json) -> Json:
         lab.set_sysctl(setting["host"], setting["name"], setting["value"])
     changed = {**fields, **advice.get("spec", {})}
     return {name: value for name, value in changed.items() if value is not None}
+
+
+@contextmanager
+def lab_for(run: Run) -> Iterator[Lab]:
+    with Lab(run.path) as lab:
+        if run.ssthresh_segments:
+            lab.set_sysctl("source", "net.ipv4.tcp_no_ssthresh_metrics_save", "0")
+            route = ["ip", "route", "add", lab.address("dest"), "dev", lab.interface]
+            lab.run("source", [*route, "ssthresh", "lock", str(run.ssthresh_segments)], check=True)
+        yield lab

@@ -1,0 +1,172 @@
+"""Named scenarios: one for each limit, and the cases of the published texts in docs/lab.md."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from tcpbench.lab.path import Path
+from tcptune import Json
+from tcptune.units import MIB
+
+
+class Run(NamedTuple):
+    path: Path
+    fields: Json
+    #: Tells the runs of one scenario apart.
+    label: str = ""
+    #: What the scenario's source reports for this run.
+    published: str = ""
+    #: Makes the source leave slow start at this many segments, as a route's metric can.
+    ssthresh_segments: int | None = None
+
+
+class Scenario(NamedTuple):
+    summary: str
+    runs: tuple[Run, ...]
+
+
+def _buffers(send_bytes: int = 256 * MIB, receive_bytes: int = 256 * MIB) -> Json:
+    return {
+        "source_sysctls": {"net.ipv4.tcp_wmem": f"4096 16384 {send_bytes}"},
+        "dest_sysctls": {"net.ipv4.tcp_rmem": f"4096 131072 {receive_bytes}"},
+    }
+
+
+def _one(summary: str, path: Path, fields: Json, published: str = "") -> Scenario:
+    return Scenario(summary, (Run(path, fields, published=published),))
+
+
+_WAN = Path(0.04, 400e6, **_buffers())
+_BRIEF: Json = {"duration": "PT4S", "link-rate": 400_000_000}
+_RENO: Json = {**_BRIEF, "congestion": "reno"}
+
+#: Each is named after the limit that it plants.
+LIMIT_SCENARIOS = {
+    "receive-window": _one(
+        "a receive buffer that may grow to 512 KiB",
+        replace(_WAN, **_buffers(receive_bytes=MIB // 2)),
+        _BRIEF,
+    ),
+    "receiver-application": _one("a slow reader", _WAN, {**_BRIEF, "read-rate": 50_000_000}),
+    "send-buffer": _one(
+        "a send buffer that may grow to 512 KiB",
+        replace(_WAN, **_buffers(send_bytes=MIB // 2)),
+        _BRIEF,
+    ),
+    "sender-application": _one("a slow writer", _WAN, {**_BRIEF, "bandwidth": 50_000_000}),
+    "application-window": _one(
+        "a program with a window of 256 KiB", _WAN, {**_BRIEF, "application-window": MIB // 4}
+    ),
+    "pacing": _one("a pacing cap", _WAN, {**_BRIEF, "fq-rate": 50_000_000}),
+    "sender-cpu": _one(
+        "writes of 8 bytes", _WAN, {**_BRIEF, "buffer-length": 8, "congestion": "reno"}
+    ),
+    "bottleneck": _one(
+        "a link that fills",
+        replace(_WAN, rate_bps=50e6),
+        {"duration": "PT4S", "congestion": "reno"},
+    ),
+    "loss": _one("one segment in 300 dropped", replace(_WAN, loss=1 / 300), _RENO),
+    "reordering": _one(
+        "one segment in 100 two round trips late",
+        replace(_WAN, reorder=0.01, reorder_delay_s=0.08),
+        _RENO,
+    ),
+    "ramp-up": _one(
+        "a test of 2 s over 300 ms", replace(_WAN, rtt_s=0.3), {**_RENO, "duration": "PT2S"}
+    ),
+}
+
+#: What `make run` shows.
+DEMO = Run(
+    Path(0.1, 1e9, **_buffers(send_bytes=4 * MIB, receive_bytes=MIB)),
+    {"duration": "PT5S", "link-rate": 1_000_000_000},
+)
+
+_CHEN = Path(0.1, **_buffers(16 * MIB, 16 * MIB))
+_CUBIC: Json = {"congestion": "cubic", "duration": "PT10S", "omit": "PT3S"}
+_TRANSATLANTIC = Path(0.144, 1e9, loss=3e-6, seed=1, **_buffers())
+_HALF_MINUTE: Json = {**_CUBIC, "duration": "PT25S", "omit": "PT5S"}
+_SHALLOW = Path(0.088, 1e9, queue_s=0.002, **_buffers())
+_SHARED = Path(0.092, 1e9, queue_s=0.01, **_buffers())
+_BELLA = Path(0.107, 2e9, loss=1e-5, seed=1, **_buffers())
+_FOUR: Json = {**_HALF_MINUTE, "parallel": 4}
+
+PAPER_SCENARIOS = {
+    "chen-slow-sender": _one(
+        "a writer at 10 Mbit/s, 100 ms", _CHEN, {**_CUBIC, "bandwidth": 10**7}, "10 Mbit/s"
+    ),
+    "chen-fq-pacing": _one(
+        "pacing at 10 Mbit/s, 100 ms", _CHEN, {**_CUBIC, "fq-rate": 10**7}, "10 Mbit/s"
+    ),
+    "chen-slow-receiver": _one(
+        "a reader at 10 Mbit/s, 100 ms", _CHEN, {**_CUBIC, "read-rate": 10**7}, "10 Mbit/s"
+    ),
+    # The text's kernel got this window from a buffer of 16 MiB; recent ones need less.
+    "chen-small-rwnd": _one(
+        "a receive window of about 6.4 MiB, 100 ms",
+        replace(_CHEN, **_buffers(16 * MIB, 10 * MIB)),
+        _CUBIC,
+        "533 Mbit/s",
+    ),
+    "chen-small-sndbuf": _one(
+        "a send buffer of 16 MiB, 100 ms",
+        replace(_CHEN, **_buffers(16 * MIB, 65_536_000)),
+        _CUBIC,
+        "1.26 Gbit/s",
+    ),
+    "chen-small-cwnd": Scenario(
+        "a window that grows slowly from the start, as FreeBSD's did, 100 ms",
+        (
+            Run(
+                replace(_CHEN, **_buffers(1_860_000, 16 * MIB)),
+                {"congestion": "cubic", "duration": "PT30S"},
+                published="62 Mbit/s, ending at 148",
+                ssthresh_segments=20,
+            ),
+        ),
+    ),
+    "chen-bandwidth-limit": _one(
+        "a 10 Mbit/s link with a deep queue, 10 ms",
+        replace(_CHEN, rtt_s=0.01, rate_bps=10e6, queue_s=1.2),
+        {**_CUBIC, "omit": "PT0S"},
+        "9.5 Mbit/s",
+    ),
+    "ssh-window": _one(
+        "ssh's application window of 2 MiB, 144 ms",
+        replace(_TRANSATLANTIC, loss=0.0),
+        {**_CUBIC, "application-window": 2 * MIB},
+        "116.5 Mbit/s in theory, 113 measured",
+    ),
+    "cubic-against-bbr": Scenario(
+        "rare loss at 144 ms, on 1 Gbit/s where the text had 16",
+        (
+            Run(_TRANSATLANTIC, _HALF_MINUTE, "cubic", "2.39 Gbit/s"),
+            Run(_TRANSATLANTIC, {**_HALF_MINUTE, "congestion": "bbr"}, "bbr", "9.72 Gbit/s"),
+        ),
+    ),
+    "fast-into-slow": Scenario(
+        "a fast host into 1 Gbit/s with a 2 ms queue, 88 ms",
+        (
+            Run(_SHALLOW, _HALF_MINUTE, "unpaced", "low and unsteady"),
+            Run(_SHALLOW, {**_HALF_MINUTE, "fq-rate": 900_000_000}, "paced", "steady and higher"),
+        ),
+    ),
+    "fairness": Scenario(
+        "four streams at 92 ms, on 1 Gbit/s where the text had 100",
+        (
+            Run(_SHARED, _FOUR, "unpaced", "unequal streams"),
+            Run(_SHARED, {**_FOUR, "fq-rate": 200_000_000}, "paced", "well balanced"),
+        ),
+    ),
+    "jumbo-frames": Scenario(
+        "four streams with rare loss at 107 ms, on 2 Gbit/s where the text had 100",
+        (
+            Run(_BELLA, _FOUR, "MTU 1500", "the baseline"),
+            Run(replace(_BELLA, mtu=9000), _FOUR, "MTU 9000", "about 1.5 times that"),
+        ),
+    ),
+}
+
+SCENARIOS = {**LIMIT_SCENARIOS, **PAPER_SCENARIOS}

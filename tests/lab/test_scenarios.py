@@ -1,0 +1,93 @@
+"""One live scenario for each limit, and the command that runs them."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from support.lab import running_lab
+from support.needs import unavailable
+from tcpbench.lab.runner import TCPBENCH, run_in_lab
+from tcpbench.lab.scenarios import LIMIT_SCENARIOS, SCENARIOS
+from tcptune.plan import plan_trial
+
+CPUS = sorted(os.sched_getaffinity(0))
+
+
+def lab_command(*words, **env):
+    argv = [*TCPBENCH, "lab", *words]
+    return subprocess.run(argv, env={**os.environ, **env}, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("limit", LIMIT_SCENARIOS)
+def test_each_limit_is_named_live(limit):
+    (run,) = LIMIT_SCENARIOS[limit].runs
+    with running_lab(run.path) as lab:
+        assert run_in_lab(lab, run.fields)["diagnosis"]["limit"] == limit
+
+
+def test_a_receiver_on_a_crowded_core_is_named_live():
+    if len(CPUS) < 2:
+        unavailable("this needs two cores")
+    (run,) = LIMIT_SCENARIOS["sender-cpu"].runs
+    fields = {**run.fields, "source-cpus": CPUS[:1], "dest-cpus": CPUS[-1:]}
+    with running_lab(run.path) as lab:
+        for _ in range(10):
+            lab.popen("dest", ["taskset", "-c", str(CPUS[-1]), sys.executable, "-Sc", "while 1: 0"])
+        assert run_in_lab(lab, fields)["diagnosis"]["limit"] == "receiver-cpu"
+
+
+def test_every_scenario_is_a_valid_test_and_is_listed():
+    listed = lab_command("--list").stdout
+    for name, scenario in SCENARIOS.items():
+        assert name in listed
+        assert all(plan_trial({"dest": "lab", **run.fields}) for run in scenario.runs)
+
+
+def test_a_path_from_flags_with_its_advice_applied():
+    with running_lab(SCENARIOS["loss"].runs[0].path):
+        pass
+    done = lab_command(
+        *("--rtt", "50", "--rate", "100Mbit/s", "--link-rate", "100M", "-t", "3", "-C", "reno"),
+        *("--dest-sysctl", "net.ipv4.tcp_rmem = '4096 65536 131072'", "--apply", "--json"),
+    )
+    before, after = map(json.loads, done.stdout.splitlines())
+    assert 0.05 <= before["min-rtt"] < 0.055
+    assert before["diagnosis"]["limit"] == "receive-window"
+    assert 3 * before["throughput"] < after["throughput"] < 100e6
+    assert done.returncode == 0 and "Predicted: 94.1 Mbit/s" in " ".join(done.stderr.split())
+
+
+def test_without_a_lab_the_demo_says_why_and_uses_loopback(tmp_path):
+    (tmp_path / "unshare").write_text("#!/bin/sh\necho 'Operation not permitted' >&2; exit 1\n")
+    (tmp_path / "unshare").chmod(0o755)
+    done = lab_command("--demo", PATH=f"{tmp_path}:{os.environ['PATH']}")
+    assert done.returncode == 0 and "loopback instead" in " ".join(done.stderr.split())
+    assert "Verdict: " in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "phrase"),
+    [
+        ("", "--rtt"),
+        ("los", "try loss"),
+        ("--rtt 20 --loss 1", "write 1%"),
+        ("--rtt 20 --queue 5", "--queue has no effect without --rate"),
+        ("--rtt 20 --dest b", "remove --dest"),
+        ("--rtt 20 --dest-sysctl net.core.rmem_max=5", "whole machine"),
+    ],
+)
+def test_bad_input(words, phrase):
+    done = lab_command(*words.split())
+    assert done.returncode == 2 and phrase in done.stderr and done.stderr.count("\n") == 1
+
+
+def test_no_plugin_method_can_reach_the_lab():
+    modules = "tcpbench.scheduled, tcpbench.methods, tcptune.methods, tcptune_telemetry.archive"
+    code = f"import sys, {modules}; print(*(m for m in sys.modules if '.lab' in m or '.cli' in m))"
+    listed = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert not [name for name in listed.stdout.split() if name.startswith("tcpbench")]
