@@ -12,7 +12,7 @@ from tcptune.units import format_rate, format_time
 #: The square root of 3/2, for periodic loss and an ACK for every segment.
 _MATHIS_CONSTANT = math.sqrt(1.5)
 _STANDING_QUEUE_S = 0.005
-_STANDING_QUEUE_SHARE_OF_RTT = 0.5
+_STANDING_QUEUE_SHARE_OF_RTT = 0.25
 
 
 def mathis_bps(mss_bytes: float, rtt_s: float, loss_share: float) -> float:

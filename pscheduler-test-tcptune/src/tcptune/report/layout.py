@@ -7,6 +7,7 @@ from tcptune.plan import Trial
 from tcptune.report import verdict
 from tcptune.report.measurements import measurement_sections
 from tcptune.report.section import Item, Section
+from tcptune.report.trials import trial_sections
 
 
 def heading(trial: Trial, result: Json) -> str:
@@ -32,4 +33,6 @@ def sections(trial: Trial, result: Json) -> list[Section]:
         found += [verdict.verdict_section(result), verdict.advice_section(trial, result)]
     if not result["succeeded"]:
         found.append(Section("Failed", items=(Item(result["error"]),)))
+    if "trials" in result:
+        found += trial_sections(trial, result)
     return [section for section in found if section.table or section.items]
