@@ -128,7 +128,7 @@ class Adviser:
 
     def _bottleneck(self) -> list[Json]:
         stretch, flow = self._stretch, self._flow
-        rate_bps = stretch.throughput_bps
+        rate_bps = stretch.carried_bps
         lead = "The path is full, so no setting on these hosts will raise the rate."
         tail = ""
         if flow.payload_ceiling_bps and rate_bps < 0.8 * flow.payload_ceiling_bps:

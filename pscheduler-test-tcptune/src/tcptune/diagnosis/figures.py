@@ -77,8 +77,14 @@ def has_standing_queue(settled: Stretch) -> bool:
     return queue_delay_s(settled) >= least_s and has_queue(settled)
 
 
-def warnings(flow: Flow, settled: Stretch) -> list[str]:
+def warnings(flow: Flow, measured: Stretch, settled: Stretch) -> list[str]:
     found = []
+    if measured.throughput_bps > 1.03 * measured.carried_bps:
+        found.append(
+            "The rate includes data that arrived during omit and waited behind a lost segment. "
+            f"The path carried about {format_rate(measured.carried_bps)}; a longer test lessens "
+            "the difference."
+        )
     if has_standing_queue(settled):
         found.append(
             f"A standing queue added {format_time(queue_delay_s(settled))} or more to the path's "

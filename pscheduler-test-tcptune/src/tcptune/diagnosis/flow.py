@@ -110,6 +110,23 @@ class Stretch:
         return sum(stream.throughput_bps for stream in self.streams)
 
     @cached_property
+    def carried_bps(self) -> float:
+        """The throughput, less data that crossed the path earlier and waited behind a gap."""
+        if not self.first:
+            return self.throughput_bps
+        before = self.flow.part(self.first - 1, self.first)
+        waiting_bytes = before.total("receive-buffer-used") - before.total("unread")
+        arrived_bytes = self.total("bytes-acked") + self._selectively_acked_bytes()
+        arrived_bytes -= before._selectively_acked_bytes()
+        lowest_bps = self.throughput_bps - max(0.0, waiting_bytes) * 8 / self.seconds
+        return min(self.throughput_bps, max(lowest_bps, arrived_bytes * 8 / self.seconds))
+
+    def _selectively_acked_bytes(self) -> float:
+        """At the end. Segments thought to be lost are among them, but are few."""
+        last = self.flow.part(self.after - 1, self.after)
+        return max(0.0, last.total("unacked") - last.total("in-flight"))
+
+    @cached_property
     def retransmit_share(self) -> float:
         return ratio(self.total("retransmits") * self.flow.mss_bytes, self.sent_bytes)
 

@@ -43,7 +43,7 @@ def judge(trial: Trial, result: Json) -> Judgement:
         "limit": limit,
         "share": share,
         "summary": _summary(flow, limit, share),
-        "steady-throughput": settled.throughput_bps if is_settled else None,
+        "steady-throughput": settled.carried_bps if is_settled else None,
         "ramp-up-time": flow.edges_s[steady_from or 0] if is_settled else None,
         "advice": Adviser(held, history).advice(limit),
         "json": {
@@ -56,7 +56,7 @@ def judge(trial: Trial, result: Json) -> Judgement:
             "figures": figures.figures(flow, measured, settled),
         },
     }
-    return Judgement(diagnosis, figures.warnings(flow, settled))
+    return Judgement(diagnosis, figures.warnings(flow, measured, settled))
 
 
 class _Clock:

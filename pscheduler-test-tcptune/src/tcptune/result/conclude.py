@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tcptune import Json
 from tcptune.audit import Need, findings
-from tcptune.diagnosis import limits, tcp
+from tcptune.diagnosis import limits, tcp, udp
 from tcptune.plan import ENDS, End, Trial, plan_trial
 from tcptune.result.merge import merge
 
@@ -23,7 +23,10 @@ def _judge(trial: Trial, result: Json) -> Json:
     if not result["succeeded"]:
         return result
     try:
-        diagnosis, warnings = tcp.judge(trial, result)
+        if trial.udp:
+            diagnosis, warnings = udp.diagnose_udp(trial, result), list[str]()
+        else:
+            diagnosis, warnings = tcp.judge(trial, result)
     except (ArithmeticError, LookupError, TypeError, ValueError):
         # The far host chose half of these numbers. The measurement must survive them.
         warning = (

@@ -169,4 +169,23 @@ PAPER_SCENARIOS = {
     ),
 }
 
-SCENARIOS = {**LIMIT_SCENARIOS, **PAPER_SCENARIOS}
+
+def _packet_size_runs(size_bytes: int) -> tuple[Run, ...]:
+    common = {"duration": "PT2S", "buffer-length": size_bytes, "zero-copy": False}
+    # TCP timestamps take 12 bytes of each segment.
+    tcp, udp = {**common, "mss": size_bytes + 12}, {**common, "udp": True, "bandwidth": 10**12}
+    plain, offloaded = Path(mtu=9000, offload=False), Path(mtu=9000)
+    udp_gbps, on_gbps, off_gbps = {1024: (4.8, 10.6, 4.4), 8192: (18.3, 24.8, 19.9)}[size_bytes]
+    return (
+        Run(plain, udp, f"UDP, {size_bytes} B", f"{udp_gbps} Gbit/s"),
+        Run(offloaded, tcp, f"TCP with offloads, {size_bytes} B", f"{on_gbps} Gbit/s"),
+        Run(plain, tcp, f"TCP without, {size_bytes} B", f"{off_gbps} Gbit/s"),
+    )
+
+
+OFFLOADS = Scenario(
+    "TCP against UDP, 1024 against 8192 bytes, offloads on and off",
+    (*_packet_size_runs(1024), *_packet_size_runs(8192)),
+)
+
+SCENARIOS = {**LIMIT_SCENARIOS, **PAPER_SCENARIOS, "offloads": OFFLOADS}
