@@ -10,6 +10,7 @@ from tcptune.units import GIB, KIB, MIB, parse_rate_bps, parse_size_bytes
 SPEC_SCHEMA_VERSION = 1
 MOST_STREAMS = 256
 MOST_TRIALS = 256
+LEAST_TUNE_S = 3
 
 
 class Option(NamedTuple):
@@ -123,7 +124,7 @@ GROUPS["several trials"] = (
     Option("repeats", kinds.Integer(1, MOST_TRIALS), "trials of each setting; default 1"),
     Option("seed", kinds.Integer(0, 2**31 - 1), "fixes a sweep's random order; default 0"),
     Option("trial-range", kinds.Span(), "run only these trials of a sweep"),
-    Option("tune", kinds.Duration(3, _DAY_S), "search this long for the best settings"),
+    Option("tune", kinds.Duration(LEAST_TUNE_S, _DAY_S), "search this long for the best settings"),
 )
 #: The fields that make one task of many trials.
 PLAN_FIELDS = tuple(option.name for option in GROUPS["several trials"])

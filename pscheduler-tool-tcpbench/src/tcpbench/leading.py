@@ -158,6 +158,10 @@ class _Trials:
             if isinstance(step, str):
                 return {"space": space_as_json(space), "stop": step}
             self._run_step(step, self._task.trial_of(step), left_s, wants_result=True)
+            if self._lead.time_left_s() <= 0 and not self._records[-1]["succeeded"]:
+                # The clock failed this trial, and not its setting.
+                self._entries = self._entries[:-1] or self._entries
+                return {"space": space_as_json(space), "stop": "out-of-time"}
             pause_s = max(pause_s, time.monotonic() - began - traffic_s)
         self._warnings.append(f"The search was cut short after {len(self._entries)} trials.")
         return {"space": space_as_json(space), "stop": "failed"}

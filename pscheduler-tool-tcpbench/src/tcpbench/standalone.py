@@ -5,6 +5,7 @@ from __future__ import annotations
 import getpass
 import os
 import socket
+import time
 import uuid
 from collections.abc import Sequence
 from datetime import datetime, timezone
@@ -27,6 +28,8 @@ def run_test(
     engine: Engine, task: Task, terms: Terms, ports: Sequence[int], watcher: Watcher
 ) -> Json:
     """The merged result. A failure is a result too."""
+    if task.kind == "search":
+        terms = terms._replace(deadline=time.monotonic() + task.tune_s)
     if task.trial.loopback:
         return conclude_task(task, run_on_loopback(engine, task, terms, UNCAPPED, watcher))
     lead = Lead(engine, terms)

@@ -11,6 +11,7 @@ from tcptune.units import format_rate, format_time
 
 __all__ = ["describe_setting", "trial_sections"]
 
+_HEAVY_RETRANSMIT_SHARE = 0.03
 _STOPS = {
     "link-full": "The search ended because the link was full.",
     "no-gain": "The search ended because it had no change left that could help.",
@@ -111,6 +112,25 @@ def _errors(settings: list[Json]) -> list[str]:
     return [f"Failed in row {_rows(rows)}: {error}" for error, rows in rows_by_error.items()]
 
 
+def _gentler(result: Json) -> list[str]:
+    """A setting can win by flooding a queue, which its user should know."""
+    settings = result["trials"]["settings"]["json"]
+    best = settings[result["best"]["setting"]]
+    if best.get("retransmit-share", 0.0) < _HEAVY_RETRANSMIT_SHARE:
+        return []
+    text = (
+        f"It sent {best['retransmit-share']:.0%} of its data twice, which is hard on a shared path."
+    )
+    for one in settings:
+        is_gentle = one.get("retransmit-share", 1.0) < _HEAVY_RETRANSMIT_SHARE
+        if is_gentle and one["direction"] == best["direction"]:
+            return [
+                f"{text} With {describe_setting(one['spec'])}, {format_rate(one['throughput'])} "
+                f"cost {one['retransmit-share']:.1%}."
+            ]
+    return [text]
+
+
 def _best(trial: Trial, result: Json) -> Section:
     best = result["best"]
     sentence = f"{format_rate(best['throughput'])} with {describe_setting(best['spec'])}"
@@ -123,6 +143,7 @@ def _best(trial: Trial, result: Json) -> Section:
     if best.get("confirmed") is False:
         sentence += " There was no time to confirm it with a repeat."
     items = [Item(sentence, (best["command"],)), Item("With iperf3:", (best["iperf3"],))]
+    items += map(Item, _gentler(result))
     for end in ("source", "dest"):
         changes = [one for one in best["sysctl"] if one["host"] == end]
         if lines := tuple(f"sysctl -w {one['name']}='{one['value']}'" for one in changes):

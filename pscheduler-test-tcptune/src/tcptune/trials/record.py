@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
+from operator import sub
 from typing import Any
 
 from tcptune import Json
@@ -24,7 +26,9 @@ def trial_record(step: Step, trial: Trial, result: Json) -> Json:
     if not result["succeeded"]:
         return {**record, "error": result["error"]}
     record.update({key: result[key] for key in _COPIED if key in result})
-    record.update(_costs(result))
+    record.update(_retransmit_share(result), **_carried(result))
+    if mss_bytes := result["settings"]["json"].get(trial.sender, {}).get("mss", {}).get("applied"):
+        record["mss"] = mss_bytes
     record["applied"] = {
         name: _applied(name, asked, trial, result["settings"]["json"])
         for name, asked in step.fields.items()
@@ -42,23 +46,31 @@ def trial_record(step: Step, trial: Trial, result: Json) -> Json:
     return record
 
 
-def _costs(result: Json) -> Json:
-    """What the trial cost others on the path."""
+def _retransmit_share(result: Json) -> Json:
+    series = result["series"]["json"]
+    first = bisect_right(series[0]["time"], result["omit"])
+    sent_bytes, resent_bytes = (
+        sum(sum(stream.get(column, ())[first:]) for stream in series)
+        for column in ("bytes-sent", "bytes-retransmitted")
+    )
+    return {"retransmit-share": resent_bytes / sent_bytes} if sent_bytes else {}
 
-    def measured(column: str) -> list[float]:
-        return [
-            cell
-            for stream in result["series"]["json"]
-            for time_s, cell in zip(stream["time"], stream.get(column, ()))
-            if time_s > result["omit"] and cell is not None
-        ]
 
-    costs = {}
-    if sent_bytes := sum(measured("bytes-sent")):
-        costs["retransmit-share"] = sum(measured("bytes-retransmitted")) / sent_bytes
-    if (rtts := sorted(measured("rtt"))) and "min-rtt" in result:
-        costs["standing-queue"] = round(max(0.0, rtts[len(rtts) // 10] - result["min-rtt"]), 6)
-    return costs
+def _carried(result: Json) -> Json:
+    """The rate at which data crossed the path, in order or not.
+
+    The reader gets all that waited behind a loss at once. If that falls just after `omit`, a short
+    trial's throughput can exceed the link's rate by a tenth.
+    """
+    series = result["series"]["json"]
+    if not series[0].keys() >= {"bytes-acked", "unacked", "in-flight"}:
+        return {}
+    first = bisect_right(series[0]["time"], result["omit"])
+    carried_bytes = 0
+    for stream in series:
+        beyond_gap = [0, *map(sub, stream["unacked"], stream["in-flight"])]
+        carried_bytes += sum(stream["bytes-acked"][first:]) + beyond_gap[-1] - beyond_gap[first]
+    return {"carried-throughput": max(0, carried_bytes) * 8 / result["duration"]}
 
 
 def _applied(name: str, asked: Any, trial: Trial, settings: Json) -> Any:

@@ -29,8 +29,8 @@ _PACING_STEP = 1.15
 #: Below these, retransmissions and queueing are not worth telling apart.
 _SLIGHT_RETRANSMIT_SHARE = 0.002
 _SLIGHT_QUEUE_SHARE, _SLIGHT_QUEUE_S = 0.15, 0.002
-#: What headers leave of an Ethernet link's rate at an MTU of 9000. A smaller one never gets there.
-_BEST_PAYLOAD_SHARE = 0.99
+#: What a segment takes beyond its payload: as the kernel's pacing counts, and on an Ethernet wire.
+_HEADER_BYTES, _WIRE_OVERHEAD_BYTES = 66, 90
 
 
 class Setting(NamedTuple):
@@ -50,7 +50,7 @@ class Tried(NamedTuple):
 
     @property
     def rate_bps(self) -> float:
-        return self.figure("throughput")
+        return float(median(map(_rate_bps, self.records)))
 
     @property
     def limit(self) -> str:
@@ -137,16 +137,22 @@ class _Search:
         return min(self._ties(), key=cost)
 
     def is_link_full(self) -> bool:
-        """The verdict alone is not enough: a path that is nine tenths full also gets it."""
-        full = [one for one in self._ties() if one.limit == "bottleneck"]
+        """The verdict alone is not enough: a path that is nine tenths full also gets it.
+
+        So either the link's stated rate is reached, or pushing harder has gained nothing.
+        """
         link_bps = self._task.trial.link_bps or math.inf
-        if self._fastest().rate_bps >= (1 - TIE_SHARE) * _BEST_PAYLOAD_SHARE * link_bps:
+        fastest = self._fastest()
+        ceiling_bps = link_bps * _payload_share(fastest.records[0], _WIRE_OVERHEAD_BYTES)
+        if fastest.rate_bps >= (1 - TIE_SHARE) * ceiling_bps:
             return True
-        # A queue that never empties keeps the link busy, unless it is busy with retransmissions.
-        return len({one.setting.streams for one in full}) > 1 or any(
-            one.figure("standing-queue") > 0.05 * one.figure("min-rtt") + _SLIGHT_QUEUE_S
-            and one.figure("retransmit-share") < TIE_SHARE
-            for one in full
+        full = [one for one in self.tried if one.limit == "bottleneck"]
+        can_add_streams = "parallel" in self._task.varied and self._space.streams > 1
+        return any(
+            other.setting.streams > one.setting.streams if can_add_streams else other is not one
+            for one in self._ties()
+            for other in full
+            if one in full
         )
 
     def climbs(self) -> _Moves:
@@ -163,8 +169,8 @@ class _Search:
         setting = leader.setting
         if leader.limit == "bottleneck":
             yield from self._change(setting, "fewer streams may do", self._fewer_streams(setting))
-            if any(leader.harm()) and not setting.pacing_bps:
-                pacing = {"fq-rate": _tidy(leader.rate_bps / setting.streams)}
+            if any(leader.harm()):
+                pacing = self._pacing(leader, headroom=1.0)
                 yield from self._change(setting, "pacing may spare the queue", pacing)
 
     def _fastest(self) -> Tried:
@@ -178,7 +184,7 @@ class _Search:
         """Changes to a setting, most promising first."""
         setting, limit = one.setting, one.limit
         streams = {"parallel": min(setting.streams * _STREAM_FACTOR, self._space.streams)}
-        algorithms = [{"congestion": name} for name in self._space.algorithms]
+        algorithms = self._other_algorithms(one)
         changes: list[tuple[str, Json]]
         if limit == "pacing" and setting.pacing_bps:
             changes = [("faster pacing", {"fq-rate": _tidy(setting.pacing_bps * _PACING_STEP)})]
@@ -189,7 +195,9 @@ class _Search:
             changes += [("another algorithm", change) for change in algorithms[:1]]
         else:
             changes = [("another algorithm", change) for change in algorithms[:1]]
-            changes += [("more streams", streams), ("pacing", self._pacing(one))]
+            changes.append(("more streams", streams))
+            if one.figure("retransmit-share"):
+                changes.append(("pacing", self._pacing(one, _PACING_STEP)))
             changes += [("another algorithm", change) for change in algorithms[1:]]
             changes += [("a window that fits the path", self._fitting_window(one))]
         for words, change in changes:
@@ -224,16 +232,26 @@ class _Search:
             return {}
         return {"window-size": min(wanted_bytes, self._space.window_bytes or wanted_bytes)}
 
-    def _pacing(self, one: Tried) -> Json:
-        if one.setting.pacing_bps:
+    def _pacing(self, one: Tried, headroom: float) -> Json:
+        """Once for a setting: a cap that is a little different would tell nothing new."""
+        if any(seen.pacing_bps and seen[:3] == one.setting[:3] for seen in self._seen):
             return {}
-        for advice in one.records[0].get("advice", ()):
-            change = advice.get("spec", {})
-            if change.get("fq-rate") and "parallel" not in change:
-                return {"fq-rate": _tidy(change["fq-rate"])}
-        if not one.harm()[0]:
-            return {}
-        return {"fq-rate": _tidy(1.05 * one.records[0]["throughput"] / one.setting.streams)}
+        # The kernel's cap counts headers.
+        wire_bps = (
+            one.rate_bps / _payload_share(one.records[0], _HEADER_BYTES) / one.setting.streams
+        )
+        advised = (advice.get("spec", {}) for advice in one.records[0].get("advice", ()))
+        caps = [spec.get("fq-rate") or 0 for spec in advised if "parallel" not in spec]
+        return {"fq-rate": _tidy(max([headroom * wire_bps, *(caps if headroom > 1 else ())]))}
+
+    def _other_algorithms(self, one: Tried) -> list[Json]:
+        """Where one that backs off on loss has done badly, the rest of its kind would too."""
+        is_lossy = any(
+            other.limit == "loss" and other.setting.congestion != "bbr" for other in self.tried
+        )
+        if is_lossy and one.setting.congestion == "bbr":
+            return []
+        return [{"congestion": name} for name in self._space.algorithms]
 
     def _fewer_streams(self, setting: Setting) -> Json:
         """Half as many, unless that many or more have already fallen short."""
@@ -245,6 +263,17 @@ class _Search:
         ]
         is_settled = any(fewer <= streams < setting.streams for streams in rivals)
         return {"parallel": fewer} if fewer and not is_settled else {}
+
+
+def _rate_bps(record: Json) -> float:
+    """What a longer trial would deliver. Only a slow reader gets less than the path carries."""
+    is_read_slowly = record.get("limit") == "receiver-application"
+    return float((not is_read_slowly and record.get("carried-throughput")) or record["throughput"])
+
+
+def _payload_share(record: Json, overhead_bytes: int) -> float:
+    mss_bytes: int = record.get("mss", 1448)
+    return mss_bytes / (mss_bytes + overhead_bytes)
 
 
 def _tidy(rate_bps: float) -> int:

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 
 from tcpbench.leading import Watcher
 from tcptune import Json
+from tcptune.diagnosis.live import present_limit
 from tcptune.plan import Trial
+from tcptune.result.ends import printable
 from tcptune.trials.task import Step, Task, describe_setting
 from tcptune.units import format_rate, format_size, format_time
 
@@ -48,7 +50,21 @@ def describe_record(record: Json) -> str:
     outcome = record.get("error") or ", ".join(
         filter(None, (format_rate(record["throughput"]), record.get("limit")))
     )
-    return f"trial {record['number']}: {describe_setting(record['spec'])}: {outcome}"
+    return printable(f"trial {record['number']}: {describe_setting(record['spec'])}: {outcome}")
+
+
+class Notices:
+    """Plain lines about tasks that a pScheduler server runs."""
+
+    def __init__(self, is_json: bool) -> None:
+        self._is_shown = not is_json or sys.stderr.isatty()
+
+    def notice(self, text: str) -> None:
+        if self._is_shown:
+            say(text)
+
+    def trial_ends(self, record: Json) -> None:
+        self.notice("  " + describe_record(record))
 
 
 class _Meter(Watcher):
@@ -84,10 +100,11 @@ class _Meter(Watcher):
         sender = progress["peer"] if self._trial.reverse else own
         if not sender["time_us"] or self._trial.udp:
             return text
+        limit = present_limit(self._trial, progress)
         return (
             f"{text}  cwnd {format_size(sender['cwnd_bytes'])}  "
             f"RTT {format_time(sender['rtt_us'] / 1e6)}  retrans {sender['retransmits']}"
-        )
+        ) + (f"  limit: {limit}" if limit else "")
 
 
 class _PlainLines(_Meter):

@@ -5,13 +5,15 @@ from __future__ import annotations
 import argparse
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timezone
 
 from tcpbench.cli.main import EXIT_FAILED, EXIT_INTERRUPTED
 from tcpbench.cli.progress import say, watch_progress
+from tcpbench.cli.pscheduler import add_pscheduler_flags, chosen_server, led_by, run_through
 from tcpbench.cli.secret import OPEN_SECRET, add_secret_flags, given_secret
+from tcpbench.cli.sparklines import summary_lines
 from tcpbench.engine import Engine
 from tcpbench.session import Terms
 from tcpbench.site import load_site, parse_ports
@@ -36,6 +38,7 @@ examples:
   tcpbench run --dest b.example.net --expect 9G
   tcpbench run --dest b.example.net --sweep congestion=reno,bbr --sweep parallel=1,4 --repeats 3
   tcpbench run --dest b.example.net --tune 60s
+  tcpbench run --pscheduler a.example.net --dest b.example.net --sweep parallel=1,2,4,8 --repeats 5
 
 exit status: 0 done, 1 the test or an --archive failed, 2 bad input or a refused task,
              3 the rate fell short of --expect, 130 interrupted
@@ -62,16 +65,27 @@ def build_parser() -> Parser:
     parser.add_argument("--no-store", action="store_true", help="skip the embedded store")
     add_spec_flags(parser)
     add_secret_flags(parser)
+    add_pscheduler_flags(parser)
     return parser
 
 
 def main(words: list[str]) -> int:
     arguments = build_parser().parse(words)
-    task = plan_task(spec_from(arguments))
+    task, server = plan_task(spec_from(arguments)), chosen_server(arguments)
+    if server:
+        task = plan_task(led_by(server, task.spec))
     if not arguments.json:
         _echo_decimal_sizes(task.spec)
     began = datetime.now(timezone.utc)
-    result, was_interrupted = _run_here(task, arguments)
+    if server:
+        with _stop_on_interrupt(lambda: None) as interrupts:
+            result, is_complete = run_through(server, task, arguments, lambda: bool(interrupts))
+        if not is_complete:
+            # It is stored once, when a later command has finished it.
+            _print_result(task, result, arguments.json)
+            return EXIT_INTERRUPTED if interrupts else EXIT_FAILED
+    else:
+        result, interrupts = _run_here(task, arguments)
 
     record = archive_record(task.spec, result, began)
     try:
@@ -81,7 +95,7 @@ def main(words: list[str]) -> int:
         if not arguments.no_store:
             _archive(record, _EMBEDDED_STORE, is_quiet=arguments.json or not result["succeeded"])
         archived = [_archive(record, archive, arguments.json) for archive in arguments.archive]
-    if was_interrupted:
+    if interrupts:
         return EXIT_INTERRUPTED
     if not (result["succeeded"] and all(archived)):
         return EXIT_FAILED
@@ -92,14 +106,14 @@ def main(words: list[str]) -> int:
     return 0
 
 
-def _run_here(task: Task, arguments: argparse.Namespace) -> tuple[Json, bool]:
-    """The result, and whether Ctrl-C cut it short."""
+def _run_here(task: Task, arguments: argparse.Namespace) -> tuple[Json, list[int]]:
+    """The result, and any interrupt that cut it short."""
     site = load_site()
     terms = Terms(given_secret(arguments) or OPEN_SECRET, shares_facts=site.audit)
     watching = watch_progress(task, arguments.json)
-    with Engine() as engine, _stop_on_interrupt(engine) as interrupts, watching as watcher:
+    with Engine() as engine, _stop_on_interrupt(engine.stop) as interrupts, watching as watcher:
         result = run_test(engine, task, terms, arguments.port or site.ports, watcher)
-    return result, bool(interrupts)
+    return result, interrupts
 
 
 def _echo_decimal_sizes(spec: Json) -> None:
@@ -116,12 +130,14 @@ def _print_result(task: Task, result: Json, is_json: bool) -> None:
         print(compact_json(result), flush=True)
     elif has_figures:
         print(format_text(task.trial, result), end="", flush=True)
+        if sys.stdout.isatty() and (lines := summary_lines(result)):
+            print("", *lines, sep="\n", flush=True)
     if not result["succeeded"] and (is_json or not has_figures):
         print(f"tcpbench: {result['error']}", file=sys.stderr)
 
 
 @contextmanager
-def _stop_on_interrupt(engine: Engine) -> Iterator[list[int]]:
+def _stop_on_interrupt(stop: Callable[[], None]) -> Iterator[list[int]]:
     """The first Ctrl-C ends the test and keeps what it measured; a second ends the command."""
     interrupts: list[int] = []
 
@@ -129,7 +145,7 @@ def _stop_on_interrupt(engine: Engine) -> Iterator[list[int]]:
         if interrupts:
             raise KeyboardInterrupt
         interrupts.append(number)
-        engine.stop()
+        stop()
 
     previous = signal.signal(signal.SIGINT, handle)
     try:

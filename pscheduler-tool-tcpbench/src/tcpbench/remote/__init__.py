@@ -1,0 +1,1 @@
+"""Tests run through a pScheduler server's REST API, over as many slots as they need."""

@@ -1,0 +1,141 @@
+"""One pScheduler server's REST API. Requests go only to it: no redirect or proxy is followed."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import re
+import ssl
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from tcptune import Json
+from tcptune.errors import UserError, quoted
+from tcptune.method import compact_json
+from tcptune.result.ends import printable
+
+#: Submitting asks every participant about every tool.
+_TIMEOUT_S = 90.0
+#: A run holds both ends' results and the merged one twice.
+_LARGEST_REPLY_BYTES = 256 << 20
+_TASK_ID = re.compile(r"/tasks/([0-9a-f-]{36})\b")
+#: How long a task may wait for a free slot.
+_SLIP = "PT30M"
+
+
+class Unreachable(UserError):
+    """The server did not answer, and may later."""
+
+
+class Refusal(UserError):
+    """The server would not take the task."""
+
+
+class Reply(NamedTuple):
+    status: int
+    location: str
+    text: str
+
+
+class Server:
+    def __init__(self, address: str, ca_file: Path | None = None) -> None:
+        """`address` is a host, a host and port, or the API's URL."""
+        address = address.strip()
+        if re.fullmatch(r"[0-9A-Fa-f.]*(:[0-9A-Fa-f.]*){2,}", address):
+            address = f"[{address}]"
+        try:
+            self._url = urlsplit(address if "://" in address else f"https://{address}")
+            self._port = self._url.port
+            is_valid = re.fullmatch(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:\d+)?", self._url.netloc, re.A)
+        except ValueError:
+            is_valid = None
+        if not is_valid or self._url.scheme not in ("https", "http"):
+            raise UserError(f"{quoted(address)} is not a server; give HOST or HOST:PORT.")
+        self.host = self._url.hostname or ""
+        self.name = self._url.netloc.lower()
+        self._tls = _tls_context(ca_file)
+
+    def submit(self, spec: Json, key: str) -> str:
+        """The new task's id. Without `key`, a third host could not cancel it."""
+        test = {"type": "tcptune", "spec": spec}
+        task = {"schema": 1, "test": test, "schedule": {"slip": _SLIP}, "_key": key}
+        reply = self._ask("POST", "/tasks", compact_json(task))
+        if reply.status < 400 and (found := _TASK_ID.search(reply.location or reply.text)):
+            return found[1]
+        if reply.status < 400 or reply.status in (404, 405):
+            raise UserError(f"{self.name} does not answer as pScheduler does; check the name.")
+        raise Refusal(f"{self.name} refused the task: {plain_refusal(reply.text)}")
+
+    def first_run(self, task_id: str) -> Json | None:
+        """None until the run is scheduled. Raises LookupError if the task is gone."""
+        reply = self._ask("GET", f"/tasks/{task_id}/runs/first?wait=0")
+        if reply.status == 404:
+            if self._ask("GET", f"/tasks/{task_id}").status == 404:
+                raise LookupError(task_id)
+            return None
+        try:
+            run: Any = json.loads(reply.text) if reply.status == 200 else None
+        except (ValueError, RecursionError):
+            run = None
+        if not isinstance(run, dict):
+            raise Unreachable(f"{self.name} gave no run ({plain_refusal(reply.text)}); try again.")
+        return run
+
+    def cancel(self, task_id: str, key: str) -> None:
+        reply = self._ask("DELETE", f"/tasks/{task_id}?key={key}")
+        if reply.status not in (200, 404):
+            raise UserError(f"{self.name} did not cancel the task: {plain_refusal(reply.text)}")
+
+    def _ask(self, method: str, path: str, body: str | None = None) -> Reply:
+        connection = (
+            http.client.HTTPSConnection(
+                self.host, self._port, timeout=_TIMEOUT_S, context=self._tls
+            )
+            if self._url.scheme == "https"
+            else http.client.HTTPConnection(self.host, self._port, timeout=_TIMEOUT_S)
+        )
+        try:
+            headers = {"Content-Type": "application/json"} if body else {}
+            connection.request(method, f"/pscheduler{path}", body, headers)
+            response = connection.getresponse()
+            text = response.read(_LARGEST_REPLY_BYTES).decode(errors="replace")
+            return Reply(response.status, response.getheader("Location", ""), text)
+        except ssl.SSLCertVerificationError as error:
+            raise UserError(
+                f"The certificate of {self.name} is not trusted ({error.verify_message}); "
+                "check --ca-file."
+            ) from None
+        except (OSError, UnicodeError, http.client.HTTPException) as error:
+            cause = printable(getattr(error, "strerror", None) or error)
+            raise Unreachable(
+                f"Cannot reach pScheduler on {self.name} ({cause}); check the name, and that the "
+                "firewall passes HTTPS to it."
+            ) from None
+        finally:
+            connection.close()
+
+
+def plain_refusal(text: str) -> str:
+    """The reason in a server's answer, without its markup or its whole trace of the limits."""
+    lines = re.sub(r"<[^<>]{0,200}>", " ", text[:20_000]).splitlines()
+    if "forbidden by limits" in text[:20_000]:
+        # A requirement's failing limits are listed among those that passed.
+        failed = [line for line in lines if re.search(r"Limit .* failed", line)]
+        lines = [lines[0], *(failed or lines[-1:]), "Ask the site's operator what it allows."]
+    words = printable(" ".join(filter(None, map(str.strip, lines)))) or "it gave no reason."
+    if re.search(r"Unable to validate test spec|No tool in common|No tools", words):
+        words += " Check that the tcptune and tcpbench plugins are installed on both hosts."
+    return words
+
+
+def _tls_context(ca_file: Path | None) -> ssl.SSLContext:
+    """Most perfSONAR hosts sign their own certificates, and pScheduler's clients accept that."""
+    try:
+        context = ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise UserError(f"Cannot use {ca_file} ({error.strerror}); give a PEM file.") from None
+    if ca_file is None:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context

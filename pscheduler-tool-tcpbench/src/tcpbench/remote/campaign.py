@@ -1,0 +1,159 @@
+"""Submitting a task's parts one after another, and waiting for each one's result."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from tcpbench.remote.api import Refusal, Server, Unreachable
+from tcpbench.remote.journal import Journal, Pending
+from tcpbench.remote.parts import SERIES_REASON, Part, Slot, gather, has_headline, next_part
+from tcptune import Json
+from tcptune.result.ends import printable
+from tcptune.result.merge import failure
+from tcptune.trials.outcome import task_result
+from tcptune.trials.task import Task
+
+_POLL_S = 1.0
+#: How long the server may be away, or a run may stay in one state that should be brief.
+_PATIENCE_S = 120.0
+_WAITING_STATES = ("pending", "on-deck", "running")
+_BRIEF_STATES = (None, "scheduling", "cleanup")
+
+
+class Audience(Protocol):
+    def notice(self, text: str) -> None: ...
+
+    def trial_ends(self, record: Json) -> None: ...
+
+
+class Stopped(Exception):
+    """The series cannot go on for now. What it has measured is saved."""
+
+
+class Campaign:
+    def __init__(
+        self,
+        server: Server,
+        task: Task,
+        slot: Slot,
+        journal: Journal,
+        audience: Audience,
+        is_interrupted: Callable[[], bool],
+    ) -> None:
+        self._server = server
+        self._task = task
+        self._slot = slot
+        self._journal = journal
+        self._audience = audience
+        self._is_interrupted = is_interrupted
+        self._announced = ""
+
+    def run(self) -> Json:
+        """The whole result. Raises Stopped, or UserError if the server will not take a part."""
+        journal = self._journal
+        resumed = journal.pending
+        while journal.pending or self._submit_next():
+            assert journal.pending
+            pending = journal.pending
+            result = self._await_result(pending)
+            # The server forgets a task after some days, and it can then only be run again.
+            if result is None and pending is resumed:
+                journal.set_pending(None)
+            else:
+                gone = f"The task vanished from {self._server.name}; test again."
+                self._keep(pending.part, result or failure(gone))
+        if self._task.kind == "single":
+            return journal.done[0][1]
+        return task_result(self._task, gather(self._task, journal.done))
+
+    def result_so_far(self, why: str) -> Json:
+        findings = gather(self._task, self._journal.done)
+        if not findings.records or not has_headline(self._task, findings):
+            return failure(why)
+        return task_result(self._task, findings._replace(warnings=[why]))
+
+    def _submit_next(self) -> bool:
+        """False if there is nothing left to submit."""
+        while part := self._next_part():
+            if self._is_interrupted():
+                raise Stopped("The test was interrupted.")
+            key = secrets.token_hex(16)
+            try:
+                task_id = self._server.submit(part.spec, key)
+            except Refusal as refusal:
+                self._slot = self._slot.learn_from(str(refusal))
+                if self._next_part() == part:
+                    raise
+                self._audience.notice(
+                    f"The sites allow less; using {self._slot.length_s:g} s slots."
+                )
+            else:
+                self._journal.set_pending(Pending(part, task_id, key))
+                return True
+        return False
+
+    def _next_part(self) -> Part | None:
+        if self._task.kind == "single":
+            return None if self._journal.done else Part(self._task.spec)
+        return next_part(self._task, self._journal.done, self._slot)
+
+    def _await_result(self, pending: Pending) -> Json | None:
+        """None if the server does not know the task."""
+        state: str | None = None
+        since = last_heard = time.monotonic()
+        while not self._is_interrupted():
+            try:
+                run = self._server.first_run(pending.task_id) or {}
+            except LookupError:
+                return None
+            except Unreachable as error:
+                if time.monotonic() - last_heard > _PATIENCE_S:
+                    raise Stopped(str(error)) from None
+                time.sleep(_POLL_S)
+                continue
+            last_heard = time.monotonic()
+            if run.get("state") != state:
+                state, since = run.get("state"), time.monotonic()
+                self._announce(pending.part, run)
+            is_stuck = time.monotonic() - since > _PATIENCE_S
+            if state not in _WAITING_STATES and (state not in _BRIEF_STATES or is_stuck):
+                return _result_of(run, self._server.name)
+            time.sleep(_POLL_S)
+        self._server.cancel(pending.task_id, pending.key)
+        self._journal.set_pending(None)
+        raise Stopped("The test was interrupted, and its pending task was cancelled.")
+
+    def _announce(self, part: Part, run: Json) -> None:
+        what = f"task {len(self._journal.done) + 1}"
+        if "trial-range" in part.spec:
+            what += f", trials {part.spec['trial-range']} of {self._task.steps[-1].number}"
+        if run.get("state") == "running":
+            self._audience.notice(f"{what}: running until {printable(run.get('end-time'))}")
+        elif run.get("state") in ("pending", "on-deck") and self._announced != what:
+            self._audience.notice(f"{what}: starts at {printable(run.get('start-time'))}")
+            self._announced = what
+
+    def _keep(self, part: Part, result: Json) -> None:
+        if self._task.kind == "single":
+            return self._journal.add(part, result)
+        # A lone trial that a search chose may fail, but one run for its series must not.
+        if "trials" not in result or (part.reason == SERIES_REASON and not result["succeeded"]):
+            self._journal.set_pending(None)
+            raise Stopped(result.get("error", "The server's result has no trials."))
+        known = len(gather(self._task, self._journal.done).records)
+        self._journal.add(part, result)
+        for record in gather(self._task, self._journal.done).records[known:]:
+            self._audience.trial_ends(record)
+
+
+def _result_of(run: Json, server: str) -> Json:
+    result = run.get("result-merged")
+    if isinstance(result, dict) and "succeeded" in result and "warnings" in result:
+        return result
+    cause = result.get("error") if isinstance(result, dict) else run.get("errors")
+    state = printable(run.get("state-display") or "never scheduled").lower()
+    cause = printable(cause) if cause else "look in its pScheduler log."
+    return failure(f"The run on {server} gave no result ({state}): {cause}")

@@ -1,0 +1,118 @@
+"""A task as a series of parts that each fit a slot: which comes next, and what they add up to."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from tcpbench.budget import pause_seconds, task_seconds
+from tcptune import Json
+from tcptune.options import LEAST_TUNE_S
+from tcptune.spec import with_fields
+from tcptune.trials.outcome import Findings, best_setting
+from tcptune.trials.search import next_step
+from tcptune.trials.space import space_from_json
+from tcptune.trials.task import Step, Task, plan_task
+from tcptune.units import iso_duration
+
+SERIES_REASON = "run the winner for its series"
+#: Warnings that count one part's trials, and would be wrong for the whole.
+_ABOUT_A_PART = re.compile(r"(The (slot|sweep) ended after )?[0-9]+ of [0-9]+ trials")
+
+
+class Slot(NamedTuple):
+    """What the sites allow one task."""
+
+    length_s: float
+    trials: int
+
+    def learn_from(self, refusal: str) -> Slot:
+        """This slot, cut down to the caps that the tool names in a refusal."""
+        lengths = re.findall(r"allows ([0-9]{1,6}(?:\.[0-9]+)?) s for a", refusal)
+        counts = re.findall(r"allows ([0-9]{1,6}) trials", refusal)
+        return Slot(
+            min([self.length_s, *map(float, lengths)]), min([self.trials, *map(int, counts)])
+        )
+
+
+class Part(NamedTuple):
+    spec: Json
+    #: Set for a lone trial that this host chose, which is numbered after those before it.
+    reason: str | None = None
+
+
+def gather(task: Task, done: list[tuple[Part, Json]]) -> Findings:
+    """`done` pairs each part with its result."""
+    records: list[Json] = []
+    results = {}
+    for part, result in done:
+        shift = max(record["number"] for record in records) if part.reason else 0
+        reason = {"reason": part.reason} if part.reason and task.kind == "search" else {}
+        for record in result["trials"]["json"]:
+            records.append({**record, "number": record["number"] + shift, **reason})
+        if "best" in result:
+            warnings = [text for text in result["warnings"] if not _ABOUT_A_PART.match(text)]
+            results[result["best"]["trial"] + shift] = {**result, "warnings": warnings}
+    findings = Findings(records, results, [])
+    if task.kind != "search" or not done:
+        return findings
+    findings = findings._replace(space=done[0][1]["trials"]["space"]["json"])
+    step = _next_search_step(task, findings, done)
+    return findings._replace(stop=step if isinstance(step, str) else "out-of-time")
+
+
+def next_part(task: Task, done: list[tuple[Part, Json]], slot: Slot) -> Part | None:
+    """None once a sweep or a search is complete."""
+    findings = gather(task, done)
+    if task.kind == "sweep":
+        ran = {record["number"] for record in findings.records}
+        if waiting := [step.number for step in task.steps if step.number not in ran]:
+            return _longest_range(task, waiting, slot)
+    elif not done:
+        budget_s = max(LEAST_TUNE_S, min(task.tune_s, slot.length_s))
+        return Part({**task.spec, "tune": iso_duration(budget_s)})
+    elif isinstance(step := _next_search_step(task, findings, done), Step):
+        return _lone_trial(task, step)
+    if has_headline(task, findings):
+        return None
+    # A part keeps the series of its own best trial alone.
+    best = best_setting(task, findings)
+    assert best
+    timing = {}
+    if findings.space:
+        timing = {name: iso_duration(findings.space[name]) for name in ("omit", "duration")}
+    return _lone_trial(task, Step(0, best["spec"], timing, SERIES_REASON))
+
+
+def has_headline(task: Task, findings: Findings) -> bool:
+    """Whether the findings can make a result: the best setting, if any, has a whole trial."""
+    best = best_setting(task, findings)
+    return best is None or not findings.results.keys().isdisjoint(best["trials"])
+
+
+def _longest_range(task: Task, waiting: list[int], slot: Slot) -> Part:
+    """At least one trial, so that the server has its say on one that cannot fit."""
+    steps = [step for step in task.steps if step.number >= waiting[0]][: slot.trials]
+    count = 1
+    while count < len(steps):
+        if task_seconds(task._replace(steps=tuple(steps[: count + 1]))) > slot.length_s:
+            break
+        count += 1
+    return Part({**task.spec, "trial-range": f"{steps[0].number}-{steps[count - 1].number}"})
+
+
+def _lone_trial(task: Task, step: Step) -> Part:
+    """As a sweep of one, so that its result has the trial's record."""
+    sweep = {name: [value] for name, value in step.fields.items()}
+    spec = with_fields(task.spec, step.timing or {})
+    return Part({**spec, **({"sweep": sweep} if sweep else {"repeats": 1})}, step.reason)
+
+
+def _next_search_step(task: Task, findings: Findings, done: list[tuple[Part, Json]]) -> Step | str:
+    """The budget pays for time on the path, and not for waiting between slots."""
+    assert findings.space
+    space = space_from_json(findings.space)
+    rtt_s = min((one["min-rtt"] for one in findings.records if "min-rtt" in one), default=0.0)
+    trial_s = space.omit_s + space.duration_s + pause_seconds(rtt_s)
+    left_s = task.tune_s - plan_task(done[0][0].spec).tune_s - (len(done) - 1) * trial_s
+    return next_step(task, space, findings.records, max(0, int(left_s / trial_s)))
