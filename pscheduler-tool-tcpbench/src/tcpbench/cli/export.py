@@ -1,0 +1,27 @@
+"""Strangers' text made safe for a spreadsheet or a terminal."""
+
+from __future__ import annotations
+
+import csv
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+#: Where a cell may begin: a spreadsheet can be set to split at semicolons too, ignoring quotes.
+_FORMULA_START = re.compile(r"(^|[;,])(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+
+
+def printable(text: str) -> str:
+    """One line, with no control character for a terminal to obey."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def spreadsheet_cell(value: object) -> object:
+    """An apostrophe keeps text from being run as a formula."""
+    return _FORMULA_START.sub(r"\1'", printable(value)) if isinstance(value, str) else value
+
+
+def write_csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(map(spreadsheet_cell, header))
+    writer.writerows(map(spreadsheet_cell, row) for row in rows)

@@ -1,0 +1,66 @@
+"""Reading runs that were saved in a file or are kept by a pScheduler. Both are strangers' data."""
+
+from __future__ import annotations
+
+import codecs
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+from tcptune import Json
+from tcptune.errors import UserError
+from tcptune.foreign.documents import json_documents
+from tcptune.units import MIB, format_size
+
+#: Several times our largest result, even when it is indented.
+LARGEST_FILE_BYTES = 128 * MIB
+STANDARD_INPUT = "-"
+
+
+def file_documents(name: str, most: int) -> list[Json]:
+    """The first `most` JSON documents in a file."""
+    try:
+        documents = list(islice(json_documents(_decoded(_read(name))), most))
+    except ValueError as error:
+        raise UserError(
+            f"It is not whole JSON ({error}); check that it was not cut short or edited."
+        ) from None
+    if not documents:
+        raise UserError("It holds no JSON; save the run with --json, in tcpbench or iperf3.")
+    if isinstance(documents[0], dict) and "event" in documents[0]:
+        raise UserError("It is of `iperf3 --json-stream`; save the run with --json.")
+    return documents
+
+
+@contextmanager
+def blamed_on(name: str) -> Iterator[None]:
+    """Name the input in a refusal, and turn a result of the wrong shape into one."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"Cannot use {name}. {error}") from None
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
+        raise UserError(
+            f"Cannot use {name}. A field is missing or of the wrong kind; use the result as it "
+            "was saved, with no edits or transform."
+        ) from None
+
+
+def _read(name: str) -> bytes:
+    try:
+        with sys.stdin.buffer if name == STANDARD_INPUT else Path(name).open("rb") as file:
+            raw = file.read(LARGEST_FILE_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"{error.strerror}; check its name and permissions.") from None
+    if len(raw) > LARGEST_FILE_BYTES:
+        raise UserError(
+            f"It is larger than {format_size(LARGEST_FILE_BYTES)}; check that it is the right file."
+        )
+    return raw
+
+
+def _decoded(raw: bytes) -> str:
+    is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return raw.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
