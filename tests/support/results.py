@@ -15,7 +15,8 @@ def assert_consistent(result):
 
     assert isinstance(result["throughput"], float)
     assert result["throughput"] == pytest.approx(total_bytes * 8 / result["duration"])
-    for key in ("throughput-bytes", "retransmits"):
+    mishaps = "lost" if result["protocol"] == "udp" else "retransmits"
+    for key in ("throughput-bytes", mishaps):
         for span in (*intervals, summary):
             assert sum(stream[key] for stream in span["streams"]) == span["summary"][key]
         assert sum(one["summary"][key] for one in counted) == summary["summary"][key]
@@ -30,6 +31,4 @@ def assert_consistent(result):
         assert {len(column) for column in stream.values()} == {len(times)}
         delivered = sum(rate * step for rate, step in zip(stream["throughput"], steps)) / 8
         assert delivered == pytest.approx(total["throughput-bytes"], rel=1e-6, abs=len(times))
-        assert (
-            sum(n for n, step in zip(stream["retransmits"], steps) if step) == total["retransmits"]
-        )
+        assert sum(n for n, step in zip(stream[mishaps], steps) if step) == total[mishaps]

@@ -8,6 +8,7 @@ from collections import Counter
 from statistics import fmean, median
 
 from tcptune import Json
+from tcptune.audit.facts import Facts
 from tcptune.diagnosis import RULES_VERSION, limits
 from tcptune.plan import End, Trial
 from tcptune.units import GIB, format_rate, format_size, format_time
@@ -214,9 +215,8 @@ def _larger_buffer(trial: Trial, result: Json) -> Json:
         "text": f"Give {trial.host(trial.receiver)} a receive buffer of {format_size(asked_bytes)}.",
         "spec": {"receive-buffer": asked_bytes},
     }
-    facts = (result["hosts"]["json"][trial.receiver] or {}).get("facts", {})
-    most = str(facts.get("sysctl", {}).get("net.core.rmem_max"))
-    if not most.isdigit() or int(most) < asked_bytes:
+    facts = Facts(result["hosts"]["json"][trial.receiver]).part("facts")
+    if (facts.sysctl_count("net.core.rmem_max") or 0) < asked_bytes:
         setting = {"host": trial.receiver, "name": "net.core.rmem_max", "value": str(asked_bytes)}
         advice["sysctl"] = [setting]
     return advice
