@@ -21,7 +21,8 @@ class OpenSearch:
     time_column = "@timestamp"
     has_text = True
 
-    _PAIR = "source:$source AND dest:$dest"
+    #: Trial 0 is the run itself. A sweep's other trials are often poor on purpose.
+    _PAIR = "trial:0 AND source:$source AND dest:$dest"
 
     def values_of(self, label: str) -> str:
         query = {
@@ -34,7 +35,7 @@ class OpenSearch:
 
     def runs(self, *fields: str, failed: bool = False, one: bool = False) -> Json:
         """One row for each run, with its labels and at least `fields`."""
-        query = f"kind:tcptune_run AND {'run_id:$run_id' if one else self._PAIR}"
+        query = f"kind:tcptune_run AND {'trial:0 AND run_id:$run_id' if one else self._PAIR}"
         documents = {"id": "1", "type": "raw_data", "settings": {"size": "5000", "order": "desc"}}
         target = self._target("runs", query + " AND succeeded:0" * failed, documents, [])
         return {"targets": [target], "transformations": []}
@@ -90,8 +91,8 @@ class Prometheus:
     time_column = "Time"
     has_text = False
 
-    _PAIRS = 'source=~"$source", dest=~"$dest"'
-    _PAIR = 'source="$source", dest="$dest"'
+    _PAIRS = 'trial="0", source=~"$source", dest=~"$dest"'
+    _PAIR = 'trial="0", source="$source", dest="$dest"'
 
     def values_of(self, label: str) -> str:
         selector = {

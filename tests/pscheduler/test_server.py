@@ -2,6 +2,7 @@
 
 TCPBENCH_TEST_SOURCE, TCPBENCH_TEST_DEST   the two hosts to test between
 TCPBENCH_TEST_PSCHEDULER                   the requester's command; default: pscheduler
+TCPBENCH_TEST_COMMAND                      the requester's tcpbench; default: this one
 """
 
 import json
@@ -12,9 +13,11 @@ import subprocess
 import pytest
 
 from support.results import assert_consistent
+from tcpbench.lab.runner import TCPBENCH
 
 SOURCE, DEST = (os.environ.get(f"TCPBENCH_TEST_{end}") for end in ("SOURCE", "DEST"))
 PSCHEDULER = shlex.split(os.environ.get("TCPBENCH_TEST_PSCHEDULER", "pscheduler"))
+COMMAND = shlex.split(os.environ.get("TCPBENCH_TEST_COMMAND", "")) or TCPBENCH
 ARCHIVE = ["--archive", '{"archiver":"telemetry","data":{}}']
 SHORT = ["--duration", "PT2S", "--link-rtt", "PT0.2S"]
 
@@ -53,10 +56,46 @@ def test_a_failure_reaches_the_requester():
 
 @pytest.mark.parametrize(
     ("words", "phrase"),
-    [(["--parallel", "0"], "1 to 256"), (["--duration", "PT1H"], "max-duration")],
+    [
+        (["--parallel", "0"], "1 to 256"),
+        (["--duration", "PT1H"], "max-duration"),
+        (["--repeats", "7"], "allows 60 s for a sweep"),
+    ],
 )
 def test_a_refusal_comes_at_submission(words, phrase):
     assert phrase in task([], "tcptune", *words)
+
+
+def test_a_sweep_runs_in_one_slot():
+    sweeps = ["fq-rate=10M,40M", "window-size=auto,1Mi", "reverse=false,true", "ip-version=4,6"]
+    words = ["--duration", "PT0.3S", "--link-rtt", "PT0.02S", *(f"--sweep={s}" for s in sweeps)]
+    result = json.loads(task(["--quiet", "--format", "json", *ARCHIVE], "tcptune", *words))
+    assert [trial["succeeded"] for trial in result["trials"]["json"]] == [True] * 16
+    assert (result["best"]["spec"]["fq-rate"], result["direction"]) == (40_000_000, "forward")
+
+
+def test_a_search_is_formatted():
+    output = task(ARCHIVE, "tcptune", "--tune", "PT10S", "--bandwidth", "5M", "--link-rtt", "20")
+    assert "times the defaults" in output and "To telemetry, Finished" in output
+
+
+def test_a_third_host_spans_slots():
+    words = [
+        "--pscheduler",
+        SOURCE,
+        "--dest",
+        DEST,
+        "--slot",
+        "3",
+        "--json",
+        "--no-store",
+        "-t",
+        "1",
+    ]
+    words += ["--link-rtt", "20", "--sweep", "fq-rate=10M,40M", "--repeats", "2"]
+    result = json.loads(subprocess.run([*COMMAND, "run", *words], stdout=subprocess.PIPE).stdout)
+    assert [trial["number"] for trial in result["trials"]["json"]] == [1, 2, 3, 4]
+    assert result["best"]["spec"] == {"fq-rate": 40_000_000}
 
 
 def test_the_stock_test_formats_our_result():

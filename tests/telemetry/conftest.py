@@ -79,12 +79,17 @@ def archiver():
 
 @pytest.fixture(scope="package")
 def real_results(tmp_path_factory):
-    """The printed results of two real runs: a plain one, and one held by a small window."""
+    """The printed results of a real run of each kind."""
     command = [Path(sys.executable).with_name("tcpbench"), "run", "--loopback", "--json"]
     environment = {**os.environ, "TELEMETRY_STATE_DIR": str(tmp_path_factory.mktemp("real"))}
     options = {
         "plain": "--duration 2 --parallel 2 --bandwidth 100M",
-        "tuned": "--duration 2 --omit 1 --reverse --application-window 16Ki --congestion reno",
+        "tuned": "--duration 2 --omit 1 --reverse --application-window 1Mi --congestion reno "
+        "--bandwidth 20M",
+        "udp": "--duration 0.5 --udp --bandwidth 10M",
+        "sweep": "--duration 0.2 --sweep bandwidth=10M,40M --sweep congestion=reno,nosuch "
+        "--sweep window-size=auto,1Mi --sweep reverse=false,true",
+        "search": "--tune 3 --bandwidth 10M",
     }
     return {
         name: json.loads(subprocess.check_output([*command, *words.split()], env=environment))

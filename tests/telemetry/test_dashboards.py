@@ -108,6 +108,16 @@ def test_from_a_point_in_the_overview_to_the_series_of_a_real_run(store, real_re
     assert_shows_run(run, real)
 
 
+@pytest.mark.parametrize("store", STORES, indirect=True)
+def test_a_sweep_is_one_point_at_its_best_rate(store, real_results):
+    record = wrap(real_results["sweep"])
+    overview = overview_of(store, record)
+    overview.chosen["source"] = source_of(record)
+    rates = [row.get("throughput_bps") for row in overview.rows("Rate by host pair")]
+    assert rates == [pytest.approx(record["result"]["throughput"])]
+    assert overview.rows("Failures") == []
+
+
 def assert_shows_run(run, record):
     result = record["result"]
     streams = result["series"]["json"]

@@ -140,7 +140,7 @@ def test_full_results_and_summaries_share_one_index_in_any_order(store, real_res
             index(store, name, event)
         found = store.search(name, {"aggs": {"rtt": {"max": {"field": "result.rtt"}}}, "size": 0})
         assert found["hits"]["total"]["value"] == len(events)
-        greatest_rtt = max(result["rtt"] for result in real_results.values())
+        greatest_rtt = max(result.get("rtt", 0) for result in real_results.values())
         assert found["aggregations"]["rtt"]["value"] == pytest.approx(greatest_rtt)
         mappings.extend(store.ask(f"/{name}/_mapping").values())
     assert mappings == [mappings[0]] * len(events)

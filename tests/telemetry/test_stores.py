@@ -3,7 +3,7 @@
 import pytest
 
 from support import stores
-from support.stores_records import failed_record, iperf3_record, start_ms, tcptune_record
+from support.stores_records import failed_record, iperf3_record, start_ms, tcptune_record, wrap
 from tcptune_telemetry.archive import archive_record
 from telemetry.expected import assert_rows, assert_stored_once, labels_of, near, source_of
 
@@ -249,3 +249,36 @@ class TestOpenSearch:
         assert "429" in outcome.error and outcome.retryable
         put(store, record)
         assert_stored_once(store, record)
+
+
+def test_every_trial_of_a_real_sweep_is_stored_and_the_run_has_the_best_rate(store, real_results):
+    result = real_results["sweep"]
+    rows = {row["trial"]: row for row in store.rows("tcptune_run", put(store, wrap(result)))}
+    whole = rows.pop("0")
+    assert whole["throughput_bps"] == pytest.approx(result["throughput"]) == pytest.approx(4e7, 0.3)
+    assert whole["trial_count"] == len(rows) == 16
+    for trial in result["trials"]["json"]:
+        row, varied = rows[str(trial["number"])], trial["spec"]
+        assert row["succeeded"] == (varied["congestion"] == "reno")
+        assert row.get("throughput_bps") == pytest.approx(trial.get("throughput"))
+        assert row["congestion"] == varied["congestion"]
+        assert row["direction"] == ("reverse" if varied["reverse"] else "forward")
+        assert row.get("window_size_bytes") == varied["window-size"]
+        assert row["is_best"] == (trial["number"] == result["best"]["trial"])
+
+
+def test_a_strangers_trial_numbers_make_no_more_series(store):
+    record = tcptune_record()
+    entries = [{"number": n, "succeeded": True} for n in (1, 1, 0, -1, 10**9, "x", None)]
+    record["result"]["trials"] = {"json": [*entries, "junk"]}
+    assert sorted(row["trial"] for row in store.rows("tcptune_run", put(store, record))) == [
+        "0",
+        "1",
+    ]
+
+
+def test_a_real_udp_run_has_its_counts(store, real_results):
+    udp = real_results["udp"]["udp"]
+    (row,) = store.rows("tcptune_run", put(store, wrap(real_results["udp"])))
+    assert (row["sent_datagrams"], row["lost_datagrams"]) == (udp["sent"], udp["lost"])
+    assert row["packets_per_second"] == pytest.approx(udp["packets-per-second"])

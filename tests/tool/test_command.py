@@ -7,43 +7,15 @@ import signal
 import socket
 import subprocess
 import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import pytest
 
+from support.commands import free_port, loopback, serving, tcpbench
 from support.lab import kernel_counters, running_lab
 from support.results import assert_consistent
 from tcpbench.lab.path import Path
 from tcpbench.lab.runner import TCPBENCH, run_in_lab
-
-
-def tcpbench(*words, **env):
-    argv = [*TCPBENCH, *map(str, words)]
-    return subprocess.run(argv, env={**os.environ, **env}, capture_output=True, text=True)
-
-
-def loopback(*words):
-    done = tcpbench("run", "--loopback", "--json", *words)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-@contextmanager
-def serving(*words, **env):
-    """Yields the flags that reach the server, and the server."""
-    port = free_port()
-    argv = [*TCPBENCH, "serve", "--bind", "127.0.0.1", "--port", str(port), *map(str, words)]
-    with subprocess.Popen(argv, env={**os.environ, **env}, stdout=subprocess.PIPE) as server:
-        try:
-            assert b"Listening" in server.stdout.readline()
-            yield ["run", "--dest", "127.0.0.1", "--port", port, "-t", 0.3, "-b", "10M"], server
-        finally:
-            server.kill()
 
 
 def assert_one_sentence(done, *phrases):

@@ -11,6 +11,8 @@ SAMPLE = "tcptune_sample"
 ADVICE = "tcptune_advice"
 
 ALL_STREAMS = "all"
+#: Bounds the label `trial`. A sweep has at most half as many, and may run some of them again.
+MOST_TRIALS = 512
 
 #: On every record, with `trial` and `stream`.
 PATH_LABELS = ("source", "dest", "direction", "protocol", "ip_version", "congestion", "tool")
@@ -39,6 +41,19 @@ RUN_FIELDS: dict[str, type] = {
     "offered_bps": float,
     "loss_share": float,
     "jitter_seconds": float,
+    "packets_per_second": float,
+    "sent_datagrams": int,
+    "lost_datagrams": int,
+    "reordered_datagrams": int,
+    "duplicated_datagrams": int,
+    "receive_buffer_drops": int,
+    # Of a sweep or a search, and of each of its trials.
+    "trial_count": int,
+    "gain": float,
+    "trial_setting": str,
+    "is_best": int,
+    "window_size_bytes": int,
+    "fq_rate_bps": float,
 }
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tcptune import Json
 from tcptune.errors import UserError, quoted
-from tcptune_telemetry.names import PATH_LABELS, RUN_FIELDS
+from tcptune_telemetry.names import MOST_TRIALS, PATH_LABELS, RUN_FIELDS
 from tcptune_telemetry.untrusted import as_list, as_number, as_object, as_text, as_time_ms
 
 TEST_TYPES = ("tcptune", "throughput")
@@ -31,6 +31,7 @@ class Run:
     #: Those of RUN_FIELDS that are known.
     fields: Json
     record: Json
+    #: 0 for the run itself, whose figures are those of its best trial if it has several.
     trial: int = 0
 
     @property
@@ -41,6 +42,17 @@ class Run:
     def own_labels(self) -> dict[str, str]:
         """Those that the task or the site added."""
         return {name: text for name, text in self.labels.items() if name not in PATH_LABELS}
+
+    def with_trials(self) -> list[Run]:
+        """Each trial of a sweep or a search as a run of its own, and then this run."""
+        entries = as_list(as_object(self.result, "trials").get("json"))[:MOST_TRIALS]
+        numbered = {as_number(as_object(entry).get("number"), int): entry for entry in entries}
+        trials = [
+            _trial_run(self, int(number), entry)
+            for number, entry in numbered.items()
+            if number and number <= MOST_TRIALS
+        ]
+        return [*trials, self]
 
     def labels_of(self, stream: str) -> dict[str, str]:
         return {**self.labels, "trial": str(self.trial), "stream": stream}
@@ -81,9 +93,47 @@ def read_run(record: object, own_labels: dict[str, str], with_requester: bool = 
         start_ms=start_ms,
         labels={**own_labels, **_known(_path_labels(record))},
         run_labels=_known(run_labels),
-        fields=_known({name: _typed(fields.get(name), kind) for name, kind in RUN_FIELDS.items()}),
+        fields=_typed_fields(fields),
         record=record,
     )
+
+
+def _trial_run(run: Run, number: int, entry: Json) -> Run:
+    """A trial's entry has a result's keys, but no series."""
+    varied = as_object(entry, "spec")
+    spec = {**as_object(run.record, "test", "spec"), **varied}
+    best = as_object(run.result, "best").get("setting")
+    record = {**run.record, "test": {"type": run.test_type, "spec": spec}, "result": entry}
+    start_ms = as_time_ms(entry.get("start-time")) or run.start_ms
+    fields = {
+        **_fields(record, start_ms),
+        **_setting_fields(varied),
+        "run_id": run.id,
+        "test_type": run.test_type,
+        "verdict": entry.get("summary"),
+        "is_best": best is not None and entry.get("setting") == best,
+    }
+    return replace(
+        run,
+        trial=number,
+        start_ms=start_ms,
+        labels={**run.own_labels, **_known(_path_labels(record))},
+        run_labels=_known({**run.run_labels, "limited_by": as_text(entry.get("limit"))}),
+        fields=_typed_fields(fields),
+        record=record,
+    )
+
+
+def _setting_fields(varied: Json) -> Json:
+    """With `parallel` and the labels, the numbers tell most settings apart without the text."""
+    words = (
+        f"{name}={'auto' if value is None else value}" for name, value in sorted(varied.items())
+    )
+    return {
+        "trial_setting": " ".join(words),
+        "window_size_bytes": varied.get("window-size"),
+        "fq_rate_bps": varied.get("fq-rate"),
+    }
 
 
 def advice_of(result: Json) -> list[Json]:
@@ -102,13 +152,13 @@ def _path_labels(record: Json) -> dict[str, str | None]:
     spec, result = as_object(record, "test", "spec"), record["result"]
     participants = as_list(record.get("participants")) or [None]
     ip_version = result.get("ip-version") or spec.get("ip-version")
+    direction = result.get("direction") or (spec.get("reverse") is True and "reverse")
+    protocol = result.get("protocol") or (spec.get("udp") is True and "udp")
     return {
         "source": as_text(spec.get("source")) or as_text(participants[0]) or "localhost",
         "dest": as_text(spec.get("dest")) or as_text(participants[-1]) or "localhost",
-        "direction": "reverse"
-        if result.get("direction") == "reverse" or spec.get("reverse") is True
-        else "forward",
-        "protocol": "udp" if result.get("protocol") == "udp" or spec.get("udp") is True else "tcp",
+        "direction": "reverse" if direction == "reverse" else "forward",
+        "protocol": "udp" if protocol == "udp" else "tcp",
         "ip_version": str(int(ip_version)) if ip_version in (4, 6) else None,
         "congestion": as_text(result.get("congestion")) or as_text(spec.get("congestion")),
         "tool": as_text(as_object(record, "tool").get("name")),
@@ -150,6 +200,15 @@ def _tcptune_figures(result: Json) -> Json:
         "offered_bps": udp.get("offered-throughput"),
         "loss_share": udp.get("loss"),
         "jitter_seconds": udp.get("jitter"),
+        "packets_per_second": udp.get("packets-per-second"),
+        "sent_datagrams": udp.get("sent"),
+        "lost_datagrams": udp.get("lost"),
+        "reordered_datagrams": udp.get("reordered"),
+        "duplicated_datagrams": udp.get("duplicates"),
+        "receive_buffer_drops": udp.get("receive-buffer-drops"),
+        "trial_count": len(as_list(as_object(result, "trials").get("json"))) or None,
+        "gain": as_object(result, "best").get("gain"),
+        **_setting_fields(as_object(result, "best", "spec")),
     }
 
 
@@ -170,6 +229,10 @@ def _stock_figures(record: Json) -> Json:
         "retransmits": total.get("retransmits"),
         "rtt_seconds": sum(rtts_us) / len(rtts_us) / 1e6 if rtts_us else None,
     }
+
+
+def _typed_fields(fields: Json) -> Json:
+    return _known({name: _typed(fields.get(name), kind) for name, kind in RUN_FIELDS.items()})
 
 
 def _typed(value: object, kind: type) -> object:

@@ -88,8 +88,9 @@ def list_runs(
     newest: int | None = None,
     **labels: str | None,
 ) -> list[Json]:
-    """Rows of `runs`, oldest first. Other keywords are labels to match, in any letter case."""
+    """Whole runs' rows, oldest first. Other keywords are labels to match, in any letter case."""
     conditions: dict[str, object] = {
+        "trial = ?": 0,
         "start_ms >= ?": since_ms,
         "instr(lower(run_id), lower(?)) = 1": id_prefix,
     }
@@ -98,7 +99,7 @@ def list_runs(
     if labels:
         raise TypeError(f"not labels: {sorted(labels)}")
     given = {clause: value for clause, value in conditions.items() if value is not None}
-    query = f"SELECT * FROM runs WHERE {' AND '.join(given) or 1} ORDER BY start_ms DESC LIMIT ?"
+    query = f"SELECT * FROM runs WHERE {' AND '.join(given)} ORDER BY start_ms DESC LIMIT ?"
     rows = _select(path, query, (*given.values(), -1 if newest is None else newest))
     return [dict(row) for row in reversed(rows)]
 
@@ -178,15 +179,16 @@ def _drop_runs_stored_before(database: sqlite3.Connection, cutoff_ms: int) -> No
 def _insert_figures(
     database: sqlite3.Connection, key: int | None, run: Run, tables: dict[str, list[series.Series]]
 ) -> None:
-    row = {
-        "run": key,
-        "trial": run.trial,
-        **{name: run.labels.get(name) for name in PATH_LABELS},
-        **run.run_labels,
-        **run.fields,
-        "labels": json.dumps(run.own_labels),
-    }
-    database.execute(_insert_statement("runs", list(row)), list(row.values()))
+    for one in run.with_trials():
+        row = {
+            "run": key,
+            "trial": one.trial,
+            **{name: one.labels.get(name) for name in PATH_LABELS},
+            **one.run_labels,
+            **one.fields,
+            "labels": json.dumps(one.own_labels),
+        }
+        database.execute(_insert_statement("runs", list(row)), list(row.values()))
     for table, streams in tables.items():
         for stream, times_ms, columns, _ in streams:
             names = ["run", "trial", "stream", "time_ms", *(metric.name for metric in columns)]

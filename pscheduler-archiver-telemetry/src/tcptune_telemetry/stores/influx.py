@@ -47,7 +47,9 @@ def _run_lines(run: Run) -> Iterator[str]:
     labels = run.labels_of(names.ALL_STREAMS)
     for advice_labels, value in advice_points(run):
         yield _line(names.ADVICE, {**labels, **advice_labels}, {"value": value}, run.start_ms)
-    yield _line(names.RUN, {**labels, **run.run_labels}, run.fields, run.start_ms)
+    for one in run.with_trials():
+        labels = {**one.labels_of(names.ALL_STREAMS), **one.run_labels}
+        yield _line(names.RUN, labels, one.fields, one.start_ms)
 
 
 def _without_precision(target: str) -> str:

@@ -23,7 +23,7 @@ from tcptune_telemetry.untrusted import as_list, as_number, as_object
 
 TEMPLATE_NAME = "pscheduler_tcptune_telemetry"
 #: Raise it when a field is added. An older release leaves a newer template alone.
-_TEMPLATE_VERSION = 2
+_TEMPLATE_VERSION = 3
 _KINDS = (names.RUN, names.INTERVAL, names.SAMPLE)
 _FIELD_TYPES = {int: "long", float: "double", str: "keyword"}
 _REPLY_FILTER = "filter_path=error.reason,items.*.status,items.*.error.reason"
@@ -49,9 +49,10 @@ def actions(run: Run) -> Iterator[str]:
         for document in format_rows(series, template):
             time_ms = document[document.rindex(":") + 1 : -len("}\n")]
             yield f"{before_time}{time_ms}{after_time}{document}"
-    summary = {**_common_fields(run, names.RUN, names.ALL_STREAMS), **run.run_labels, **run.fields}
-    action = "".join(_action(run, names.RUN, names.ALL_STREAMS))
-    yield action + json.dumps({**summary, "@timestamp": run.start_ms}) + "\n"
+    for one in run.with_trials():
+        summary = {**_common_fields(one, names.RUN, names.ALL_STREAMS), **one.run_labels}
+        action = "".join(_action(one, names.RUN, names.ALL_STREAMS))
+        yield action + json.dumps({**summary, **one.fields, "@timestamp": one.start_ms}) + "\n"
 
 
 def index_template() -> Json:

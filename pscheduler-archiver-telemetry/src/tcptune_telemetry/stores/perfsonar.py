@@ -19,12 +19,22 @@ from tcptune_telemetry.untrusted import as_list, as_number, as_object, iso_time
 #: Stock panels load whole documents by the hundred.
 _BULKY = ("series", "intervals", "diags")
 #: All that a failed run keeps: its figures would show as a dip.
-_EVENT_KEYS = ("schema", "spec", "succeeded", "partial", "error", "warnings", "start-time")
+_EVENT_KEYS = (
+    "schema",
+    "spec",
+    "succeeded",
+    "partial",
+    "error",
+    "warnings",
+    "start-time",
+    "trials",
+)
 #: A transform prints 0.0 as 0, and the first value that the index sees fixes the field's type.
 _FLOATS = {
     *("throughput", "steady-throughput", "predicted-throughput"),
     *("duration", "omit", "rtt", "min-rtt", "ramp-up-time", "share"),
-    *("offered-throughput", "loss", "jitter", "default-throughput", "gain"),
+    *("offered-throughput", "loss", "jitter", "packets-per-second"),
+    *("default-throughput", "gain"),
 }
 _HOST_NAME = re.compile(r"[A-Za-z0-9.-]+")
 

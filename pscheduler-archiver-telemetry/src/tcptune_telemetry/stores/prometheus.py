@@ -82,7 +82,7 @@ def batches(run: Run, all_series: list[tuple[str, Series]]) -> Iterator[list[byt
                 batch, size = [], 0
     if batch:
         yield batch
-    yield list(_run_points(run))
+    yield [point for one in run.with_trials() for point in _run_points(one)]
 
 
 def _pieces(kind: str, series: Series, labels: dict[str, str]) -> Iterator[bytes]:

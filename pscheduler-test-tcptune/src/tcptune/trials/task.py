@@ -48,7 +48,7 @@ class Task(NamedTuple):
     def trial_of(self, step: Step) -> Trial:
         spec = with_fields(self.spec, {**step.fields, **(step.timing or {})})
         if self.kind == "search":
-            return plan_trial(spec, MOST_SEARCH_TRIALS * spec.get("parallel", 1))
+            return _search_trial(spec)
         return plan_trial(spec, self.streams_in_task)
 
     def trials(self) -> list[Trial]:
@@ -89,9 +89,19 @@ def _plan_search(spec: Json, tune_s: float) -> Task:
             f"tune allows {tune_s:g} s, too little for two trials of {fixed_ms / 1000:g} s; "
             "lengthen it, or remove duration and omit so that it sizes its own trials."
         )
-    task = Task(spec, "search", trial, free, tune_s=tune_s)
-    task.trial_of(Step(1, {}, {} if "duration" in spec else {"duration": "PT1S"}))
-    return task
+    return Task(spec, "search", trial, free, tune_s=tune_s)
+
+
+def _search_trial(spec: Json) -> Trial:
+    """Its length and streams are not known at submission, so fine steps widen and are not refused."""
+    streams_in_task = MOST_SEARCH_TRIALS * int(checked_values(spec).get("parallel", 1))
+    try:
+        return plan_trial(spec, streams_in_task)
+    except UserError:
+        coarser = with_fields(spec, {"interval": None, "sample-interval": None})
+        trial = plan_trial(coarser, streams_in_task)
+    warning = "The interval or sample-interval was too fine for a search; the defaults were used."
+    return trial._replace(warnings=(warning, *trial.warnings))
 
 
 def _plan_sweep(spec: Json, values: Json) -> Task:

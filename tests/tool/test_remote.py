@@ -1,0 +1,134 @@
+"""`run --pscheduler`, against a stand-in for the API that really runs each task on loopback.
+
+tests/pscheduler has the same on real servers.
+"""
+
+import json
+import signal
+import subprocess
+import threading
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from support.commands import free_port, tcpbench
+from support.results import assert_consistent
+from tcpbench.lab.runner import TCPBENCH
+from tcpbench.site import Site
+from tcptune.flags import spec_to_cli
+from tcptune.trials.task import plan_task
+
+SWEEP = ["--loopback", "-t", "0.2", "--sweep", "bandwidth=10M,20M,40M", "--repeats", "2"]
+
+
+class Api(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def answer(self, status, text=""):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def do_POST(self):
+        task = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if reasons := self.server.site.objections(plan_task(task["test"]["spec"]), "This host"):
+            return self.answer(
+                422, "None of the participants could run this test:\n\n" + reasons[0]
+            )
+        task_id = str(uuid.uuid4())
+        self.server.tasks[task_id] = task
+        self.answer(200, json.dumps(f"https://elsewhere.invalid/pscheduler/tasks/{task_id}"))
+
+    def do_GET(self):
+        task_id = self.path.split("/")[3]
+        if task_id not in self.server.tasks:
+            return self.answer(404)
+        if list(self.server.tasks).index(task_id) >= self.server.runs_allowed:
+            return self.answer(200, json.dumps({"state": "pending", "start-time": "later"}))
+        words = spec_to_cli(self.server.tasks[task_id]["test"]["spec"])
+        result = json.loads(tcpbench("run", "--json", "--no-store", *words).stdout)
+        self.answer(200, json.dumps({"state": "finished", "result-merged": result}))
+
+    def do_DELETE(self):
+        task_id, _, key = self.path.split("/")[3].partition("?key=")
+        is_owner = self.server.tasks[task_id]["_key"] == key
+        if is_owner:
+            del self.server.tasks[task_id]
+        self.answer(200 if is_owner else 403)
+
+
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Api) as server:
+        server.site, server.tasks, server.runs_allowed = Site(max_duration_s=1.0), {}, 99
+        server.run = ["run", "--pscheduler", f"http://127.0.0.1:{server.server_port}"]
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        yield server
+        server.shutdown()
+
+
+def ranges(server):
+    return [task["test"]["spec"].get("trial-range") for task in server.tasks.values()]
+
+
+def test_a_sweep_is_cut_to_the_slot_that_the_server_names(server, tmp_path):
+    done = tcpbench(*server.run, *SWEEP, "--json", "--save", tmp_path / "saved")
+    result = json.loads(done.stdout)
+    assert_consistent(result)
+    assert ranges(server) == ["1-3", "4-6"]
+    assert [trial["number"] for trial in result["trials"]["json"]] == [1, 2, 3, 4, 5, 6]
+    assert result["best"]["spec"] == {"bandwidth": 40_000_000}
+    assert "trial-range" not in result["spec"]["json"]
+    assert json.loads((tmp_path / "saved/task-002.json").read_text())["succeeded"]
+    other = tcpbench(*server.run, *SWEEP, "-P", 2, "--save", tmp_path / "saved")
+    assert other.returncode == 2 and "holds another test" in other.stderr
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_the_same_command_resumes_and_ctrl_c_cancels(server, ending, tmp_path):
+    server.runs_allowed = 1
+    argv = [*TCPBENCH, *server.run, *SWEEP]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
+        next(line for line in run.stderr if line.startswith("task 2, trials 4-6 of 6: starts"))
+        assert "Another tcpbench" in tcpbench(*server.run, *SWEEP).stderr
+        run.send_signal(ending)
+        output, _ = run.communicate(timeout=20)
+    if ending == signal.SIGINT:
+        assert (run.returncode, ranges(server)) == (130, ["1-3"]) and "Sweep (3 trials)" in output
+    server.runs_allowed = 99
+    done = tcpbench(*server.run, *SWEEP)
+    assert done.returncode == 0 and "Resuming" in done.stderr and "Sweep (6 trials)" in done.stdout
+    assert ranges(server) == ["1-3", "4-6"]
+    assert not any((tmp_path / "state/unfinished").iterdir())
+
+
+def test_a_search_goes_on_after_its_first_slot(server):
+    server.site = Site(max_duration_s=3.0, max_trials=2)
+    words = ["--loopback", "--json", "--tune", 30, "-t", 1, "-O", 0, "-b", "5M"]
+    result = json.loads(tcpbench(*server.run, *words).stdout)
+    assert [task["test"]["spec"].get("tune") for task in server.tasks.values()][:2] == [
+        "PT3S",
+        None,
+    ]
+    assert (result["best"]["spec"]["parallel"], result["best"]["confirmed"]) == (16, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "phrase"),
+    [
+        (["-t", "0.5", "-P", "17"], "refused the task: None of the participants could run this"),
+        (["-t", "2", "--repeats", "2"], "allows 1 s"),
+        (["--source", "192.0.2.1"], "give --pscheduler 192.0.2.1"),
+        (["--port", "5201"], "remove it"),
+    ],
+)
+def test_a_refusal_is_one_plain_line(server, words, phrase):
+    done = tcpbench(*server.run, "--loopback", "--json", *words)
+    assert done.returncode == 2 and phrase in done.stderr and done.stderr.count("\n") == 1
+
+
+def test_a_server_that_is_not_there():
+    done = tcpbench("run", "--loopback", "--pscheduler", f"127.0.0.1:{free_port()}")
+    assert done.returncode == 2 and "Cannot reach pScheduler" in done.stderr

@@ -1,0 +1,113 @@
+"""The search's choices, on paths that are a few lines of arithmetic."""
+
+import math
+from itertools import count
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tcptune.trials.agreement import Agreement
+from tcptune.trials.search import next_step, winning_trials
+from tcptune.trials.space import Offer, search_space
+from tcptune.trials.task import plan_task
+
+RTT_S, LINK_BPS = 0.05, 1e9
+OFFER = Offer(("cubic", "bbr", "reno", "dctcp"), 16, 100, 4 << 20, 4 << 20)
+
+
+def measure(trial, autotuned_bytes=1e9, lossy_bps=math.inf, resent=0.0):
+    algorithm = trial.congestion or "cubic"
+    each = {
+        "receive-window": (trial.window_bytes or autotuned_bytes) * 8 / RTT_S,
+        "loss": math.inf if algorithm == "bbr" else lossy_bps,
+        "pacing": (trial.pacing_bps or math.inf) * 1448 / 1514,
+        "bottleneck": LINK_BPS / trial.streams,
+    }
+    limit = min(each, key=each.get)
+    return {
+        "succeeded": True,
+        "congestion": algorithm,
+        "throughput": each[limit] * trial.streams,
+        "limit": limit,
+        "rtt": RTT_S,
+        "min-rtt": RTT_S,
+        "retransmit-share": 0.0 if trial.pacing_bps else resent,
+    }
+
+
+def search(fields=(), source=OFFER, dest=OFFER, trials=24, **path):
+    """The trials' fields, the winner's, and why it stopped. The dest must admit every trial."""
+    task = plan_task({"dest": "b", "tune": "PT600S", **dict(fields)})
+    space, agreement = search_space(task, source, dest, RTT_S, 0.5), Agreement(task, dest.trials)
+    records = []
+    for done in count():
+        step = next_step(task, space, records, trials - done)
+        if isinstance(step, str):
+            winner = winning_trials(task, space, records)[-1]["spec"]
+            return [record["spec"] for record in records], winner, step
+        records.append({"spec": step.fields, **measure(agreement.admit(list(step))[1], **path)})
+
+
+def test_a_full_link_ends_it_early_and_the_defaults_win_the_tie():
+    tried, winner, stop = search()
+    assert (winner, stop) == ({"congestion": "cubic", "parallel": 1}, "link-full")
+    assert len(tried) <= 4 and tried[-1] == winner
+
+
+def test_a_stated_link_rate_spares_the_probing():
+    assert len(search({"link-rate": 1_062_000_000})[0]) == 2
+
+
+def test_the_verdict_chooses_the_next_trial():
+    assert search(lossy_bps=1e7)[0][1] == {"congestion": "bbr", "parallel": 1}
+    assert search(autotuned_bytes=1e5)[0][1]["window-size"] == 4 << 20
+
+
+def test_two_limits_are_cured_in_turn_with_the_fewest_streams_that_do():
+    _, winner, _ = search(lossy_bps=1e7, autotuned_bytes=1e5)
+    assert winner == {"congestion": "bbr", "parallel": 2, "window-size": 4 << 20}
+
+
+def test_a_fixed_window_is_not_tried_where_autotuning_goes_further():
+    small = OFFER._replace(receive_buffer_bytes=212992)
+    tried, winner, _ = search(dest=small, autotuned_bytes=2e6)
+    assert winner["parallel"] == 4 and not any("window-size" in fields for fields in tried)
+
+
+def test_pacing_wins_a_tie_by_sparing_retransmissions():
+    assert 1e9 < search(resent=0.05)[1]["fq-rate"] < 1.06e9
+
+
+def test_the_senders_algorithms_count():
+    only_reno = OFFER._replace(algorithms=("reno",))
+    assert search({"reverse": True}, only_reno, OFFER, lossy_bps=1e7)[1]["congestion"] == "bbr"
+    assert search({}, only_reno, OFFER, lossy_bps=1e7)[1]["parallel"] == 16
+
+
+FIXED = {"congestion": st.just("reno"), "parallel": st.just(3), "window-size": st.just(1 << 20)}
+
+
+@given(
+    st.fixed_dictionaries({}, optional=FIXED),
+    st.integers(1, 20),
+    st.integers(1, 30),
+    st.integers(2, 30),
+    st.floats(1e4, 1e8),
+    st.floats(1e6, 1e10),
+)
+def test_it_keeps_to_the_spec_the_caps_and_the_time(fixed, streams, cap, trials, window, lossy):
+    dest = OFFER._replace(streams=streams, trials=cap)
+    tried, _, _ = search(fixed, dest=dest, trials=trials, autotuned_bytes=window, lossy_bps=lossy)
+    assert len(tried) <= min(cap, trials)
+    for fields in tried:
+        assert not fields.keys() & fixed.keys()
+        assert fields.get("parallel", 1) <= streams and fields.get("congestion") != "dctcp"
+
+
+def test_trials_grow_with_the_rtt_and_shrink_to_the_budget():
+    def length_s(tune, rtt_s):
+        space = search_space(plan_task({"dest": "b", "tune": tune}), OFFER, OFFER, rtt_s, 0.5)
+        return space.omit_s + space.duration_s
+
+    assert 2 <= length_s("PT60S", 0.001) < 4 < length_s("PT60S", 0.2) < 8
+    assert length_s("PT10S", 0.2) <= 2
