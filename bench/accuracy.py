@@ -51,7 +51,9 @@ def _crowded_core(hogs: int) -> Iterator[None]:
     argv = ["taskset", "-c", str(CROWDED_CPU), sys.executable, "-Sc", loop]
     with contextlib.ExitStack() as stack:
         for _ in range(hogs):
-            stack.callback(stack.enter_context(subprocess.Popen(argv)).kill)
+            # The kernel may share a core between sessions first, and the engine has its own.
+            hog = stack.enter_context(subprocess.Popen(argv, start_new_session=True))
+            stack.callback(hog.kill)
         yield
 
 

@@ -225,7 +225,9 @@ def draw_case(seed: int) -> Case:
     draft = _Draft(seed)
     _PLANTERS[planted](draft)
     # Long enough that slow start is the smaller part.
-    duration_s = draft.duration_s or 5 + 40 * draft.rtt_s
+    # HyStart can end cubic's early, and it then climbs for many more round trips.
+    round_trips = 60 if draft.spec["congestion"] == "cubic" else 40
+    duration_s = draft.duration_s or 5 + round_trips * draft.rtt_s
     spec = {**draft.spec, "duration": iso_duration(round(duration_s, 1))}
     sysctls = [draft.sender_sysctls, draft.receiver_sysctls]
     source, dest = sysctls[::-1] if spec["reverse"] else sysctls

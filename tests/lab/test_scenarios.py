@@ -35,7 +35,8 @@ def test_a_receiver_on_a_crowded_core_is_named_live():
     fields = {**run.fields, "source-cpus": CPUS[:1], "dest-cpus": CPUS[-1:]}
     with running_lab(run.path) as lab:
         for _ in range(10):
-            lab.popen("dest", ["taskset", "-c", str(CPUS[-1]), sys.executable, "-Sc", "while 1: 0"])
+            hog = ["taskset", "-c", str(CPUS[-1]), sys.executable, "-Sc", "while 1: 0"]
+            lab.popen("dest", hog, start_new_session=True)
         assert run_in_lab(lab, fields)["diagnosis"]["limit"] == "receiver-cpu"
 
 

@@ -9,8 +9,9 @@ from tcptune.diagnosis import limits
 from tcptune.diagnosis.evidence import format_share
 from tcptune.diagnosis.figures import has_standing_queue
 from tcptune.diagnosis.flow import Stretch, dig
-from tcptune.diagnosis.path_rules import PathHistory, loss_events
+from tcptune.diagnosis.path_rules import PathHistory
 from tcptune.diagnosis.remedy import UNKNOWN_LINK_GAIN, Remedy
+from tcptune.diagnosis.signs import loss_events
 from tcptune.options import MOST_STREAMS
 from tcptune.plan import End
 from tcptune.units import format_rate

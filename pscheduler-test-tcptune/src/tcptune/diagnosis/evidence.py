@@ -7,8 +7,9 @@ from collections.abc import Callable
 from tcptune.diagnosis import limits
 from tcptune.diagnosis.figures import loss_event_share, mathis_bps
 from tcptune.diagnosis.flow import Stretch, mean, quantile, ratio
-from tcptune.diagnosis.path_rules import PathHistory, fills_link, has_queue
+from tcptune.diagnosis.path_rules import PathHistory
 from tcptune.diagnosis.phases import softirq_share
+from tcptune.diagnosis.signs import fills_link, has_queue
 from tcptune.plan import End
 from tcptune.units import format_rate, format_size, format_time
 
@@ -148,6 +149,11 @@ class Evidence:
         elif flow.is_bbr:
             estimate = format_rate(stretch.summed_median("bbr-bandwidth"))
             found.append(f"BBR kept probing for more and found {estimate}; {self._rate} arrived.")
+        elif stretch.summed_median("in-flight") < 0.7 * stretch.summed_median("cwnd"):
+            found.append(
+                f"The rate stayed at {self._rate} while data waited and cwnd had room: the "
+                f"interface of {flow.sender}, or a shaper on it, took no more."
+            )
         elif self._history.has_hard_ceiling:
             found.append(
                 f"The rate stayed at {self._rate} through every drop, with no added delay: the "
@@ -160,7 +166,8 @@ class Evidence:
 
     def _retransmitted(self) -> str:
         count, share = self._stretch.total("retransmits"), self._stretch.retransmit_share
-        return f"{count:,.0f} segments were sent again ({format_share(share)})."
+        when = f"From {self._stretch.start_s:g} to {self._stretch.end_s:g} s"
+        return f"{when}, {count:,.0f} segments were sent again ({format_share(share)})."
 
     def _held_by_cwnd(self) -> str:
         return (

@@ -6,7 +6,7 @@ import math
 
 from tcptune import Json
 from tcptune.diagnosis.flow import Flow, Stretch, dig, mean, ratio
-from tcptune.diagnosis.path_rules import has_queue, loss_events, queue_delay_s
+from tcptune.diagnosis.signs import has_queue, loss_events, queue_delay_s
 from tcptune.units import format_rate, format_time
 
 #: The square root of 3/2, for periodic loss and an ACK for every segment.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,16 +16,16 @@ _HEADER_BYTES = {4: 40, 6: 60}
 _TIMESTAMP_BYTES = 12
 
 
-def quantile(values: list[Any], share: float) -> float:
+def quantile(values: Sequence[Any], share: float) -> float:
     """0.0 for no values, so that a column which the kernel lacks is never evidence."""
     return float(sorted(values)[min(len(values) - 1, int(share * len(values)))]) if values else 0.0
 
 
-def median(values: list[Any]) -> float:
+def median(values: Sequence[Any]) -> float:
     return quantile(values, 0.5)
 
 
-def mean(values: list[Any]) -> float:
+def mean(values: Sequence[Any]) -> float:
     return float(sum(values) / len(values)) if values else 0.0
 
 

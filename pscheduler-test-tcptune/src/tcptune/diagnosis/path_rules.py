@@ -7,67 +7,39 @@ stays put and the rate follows the window.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 
 from tcptune.diagnosis import limits
-from tcptune.diagnosis.flow import Flow, StreamStretch, Stretch, mean, median, quantile, ratio
-from tcptune.diagnosis.stream_rules import is_starved
+from tcptune.diagnosis.flow import Flow, Stretch, mean, median, quantile, ratio
+from tcptune.diagnosis.signs import (
+    QUEUE_FLOOR_S,
+    first_retransmission,
+    has_queue,
+    loss_events,
+    queue_delay_s,
+)
 
-#: Less added delay than this may come from the hosts, or from the flow's own bursts.
-_QUEUE_FLOOR_S = 0.0015
-_QUEUE_SHARE_OF_RTT = 0.12
 _FULL_SHARE = 0.85
+#: A link that is never idle delivers within this much of its rate, in every tenth of a second.
+_LINK_DEVIATION = 0.025
+_FLATNESS_BIN_S = 0.1
 #: BBR keeps its rate up to about this much loss.
 _BBR_LOSS_TOLERANCE = 0.12
 _BBR_STARTUP_GAIN = 2.0
 
 
-def queue_delay_s(stretch: Stretch) -> float:
-    """The delay that a queue added for most of the stretch, less what jitter could explain."""
-
-    def low_rtt_s(stream: StreamStretch) -> float:
-        samples = zip(stream.levels("rtt"), stream.levels("rtt-variance"))
-        return quantile([rtt - 2 * deviation for rtt, deviation in samples], 0.3)
-
-    return max(0.0, median(list(map(low_rtt_s, stretch.streams))) - stretch.flow.min_rtt_s)
-
-
-def has_queue(stretch: Stretch) -> bool:
-    flow = stretch.flow
-    least_s = _QUEUE_FLOOR_S + _QUEUE_SHARE_OF_RTT * flow.min_rtt_s
-    if queue_delay_s(stretch) < least_s:
-        return False
-    # A window sent as one burst queues behind itself, but leaves the path idle between bursts
-    # and comes round in little more than a bare RTT.
-    if not stretch.total("retransmits") and _has_gaps(stretch):
-        return False
-    is_bursty = is_starved(flow, stretch.streams[0])
-    cycle_s = flow.min_rtt_s + (2.5 * least_s if is_bursty else least_s / 2)
-    unacked_bytes = sum(mean(one.levels("unacked")) for one in stretch.streams)
-    return unacked_bytes * 8 >= cycle_s * sum(one.cruising_bps for one in stretch.streams)
-
-
-def _has_gaps(stretch: Stretch) -> bool:
-    """Whether delivery often paused. On a slow path, so do single packets between samples."""
-    rates = list(map(sum, zip(*(one.counts("throughput") for one in stretch.streams))))
-    segments = mean(rates) * mean(stretch.steps_s) / 8 / stretch.flow.mss_bytes
-    return segments > 100 and quantile(rates, 0.25) < 0.3 * mean(rates)
-
-
-def fills_link(stretch: Stretch) -> bool:
-    ceiling_bps = stretch.flow.payload_ceiling_bps
-    return bool(ceiling_bps and stretch.throughput_bps >= 0.9 * ceiling_bps)
-
-
-def loss_events(stretch: Stretch) -> float:
-    """TCP reacts at most once in a round trip, however many segments it lost."""
-    rtt_s = max(stretch.typical("rtt"), stretch.flow.min_rtt_s)
-    return sum(
-        min(count, math.ceil(step_s / rtt_s))
-        for stream in stretch.streams
-        for count, step_s in zip(stream.counts("retransmits"), stretch.steps_s)
-        if count
+def _deviation(values: Sequence[float]) -> float:
+    """The relative standard deviation, by way of medians, which one stall does not move."""
+    typical = median(values)
+    return (
+        1.5 * median([abs(value - typical) for value in values]) / typical if typical else math.inf
     )
+
+
+def _new_data_bps(stretch: Stretch) -> float:
+    """Delivery comes in lumps after each repair; new data leaves smoothly."""
+    return (stretch.sent_bytes - stretch.total("bytes-retransmitted")) * 8 / stretch.seconds
 
 
 class PathHistory:
@@ -78,27 +50,49 @@ class PathHistory:
         self._flow = flow
         self._spans = spans
         self._whole = flow.part(0, flow.sample_count)
+        # The first span holds the end of slow start.
+        later = spans[1:] or spans or [self._whole]
+        self._late = flow.part(later[0].first, flow.sample_count)
+
+    def is_full_despite_window(self, stretch: Stretch) -> bool:
+        """Whether a window that is used up only sets the length of a queue."""
+        is_long = queue_delay_s(stretch) > 0.6 * self._flow.min_rtt_s + 2 * QUEUE_FLOOR_S
+        return has_queue(stretch) and (self._is_flat or (is_long and not self._is_reordered))
 
     def limit(self, stretch: Stretch) -> str:
-        """For a stretch that congestion control held, with no queue in sight."""
+        """For a stretch that congestion control held."""
+        if self._is_queueing(stretch):
+            return limits.BOTTLENECK
         if self._flow.is_bbr:
             return self._bbr_limit(stretch)
+        # Data waits and no window is full: the sender's own interface or shaper holds it.
+        cwnd_use = median([one.median_ratio("in-flight", "cwnd") for one in stretch.streams])
+        if cwnd_use < 0.7 and self._is_even:
+            return limits.BOTTLENECK
         if self.capacity_bps and stretch.throughput_bps >= _FULL_SHARE * self.capacity_bps:
             return limits.BOTTLENECK
         if self._is_reordered:
             return limits.REORDERING
         # With next to no drops, even a short or unsteady queue is the only explanation left.
-        # That includes the queue of the sender's own interface or shaper.
-        if self._is_nearly_lossless and stretch.typical("rtt") > 1.3 * self._flow.min_rtt_s + 2e-4:
+        is_delayed = stretch.typical("rtt") > 1.3 * self._flow.min_rtt_s + 2e-4
+        if self._is_nearly_lossless and is_delayed and not self._rate_follows_window:
             return limits.BOTTLENECK
         if self._first_loss < stretch.after:
-            return limits.BOTTLENECK if self.has_hard_ceiling else limits.LOSS
+            return self._limit_after_drops(is_delayed)
         is_growing = median([stream.growth("cwnd") for stream in stretch.streams]) > 1
         return limits.RAMP_UP if is_growing else limits.INCONCLUSIVE
 
-    @cached_property
-    def _is_nearly_lossless(self) -> bool:
-        return mean([loss_events(span) > 0 for span in self._spans]) < 0.25
+    def _limit_after_drops(self, is_delayed: bool) -> str:
+        if self.has_hard_ceiling or self._delay_follows_window:
+            return limits.BOTTLENECK
+        # Added delay is jitter only if the rate is seen to follow the window in spite of it.
+        may_be_a_queue = self._is_delayed and not self._rate_follows_window
+        is_unsure = may_be_a_queue or (is_delayed and self._is_nearly_lossless)
+        return limits.INCONCLUSIVE if is_unsure else limits.LOSS
+
+    def _is_queueing(self, stretch: Stretch) -> bool:
+        may_be_jitter = not self._flow.is_bbr and (self._is_reordered or self._rate_follows_window)
+        return has_queue(stretch) and (self._is_flat or not may_be_jitter)
 
     def _bbr_limit(self, stretch: Stretch) -> str:
         if stretch.typical("bbr-pacing-gain") > _BBR_STARTUP_GAIN:
@@ -136,7 +130,7 @@ class PathHistory:
     @cached_property
     def capacity_bps(self) -> float | None:
         """The rate at which the path was seen to queue, if it was."""
-        queued = [span.throughput_bps for span in self._spans if has_queue(span)]
+        queued = [span.throughput_bps for span in self._spans if self._is_queueing(span)]
         if queued:
             return max(median(queued), quantile([s.throughput_bps for s in self._spans], 0.8))
         return self._overshoot_bps()
@@ -168,17 +162,55 @@ class PathHistory:
         events = mean([loss_events(span) for span in spans])
         if len(spans) < 4 or events < 2:
             return False
-        # Delivery comes in lumps after each repair; new data leaves smoothly.
-        rates = [(s.sent_bytes - s.total("bytes-retransmitted")) / s.seconds for s in spans]
-        # The median deviation, which one stall of a host does not move, is 2/3 of the standard one.
-        typical = median(rates)
-        deviation = 1.5 * median([abs(rate - typical) for rate in rates])
-        return ratio(deviation, typical) < 0.1 / math.sqrt(events)
+        rates = list(map(_new_data_bps, spans))
+        if _deviation(rates) < 0.1 / math.sqrt(events):
+            return True
+        # Drops that come in long runs, whenever the rate touches one level, say the same.
+        run_length = mean([span.total("retransmits") for span in spans]) / events
+        return run_length >= 5 and mean(rates) >= 0.88 * quantile(rates, 0.9)
 
+    @cached_property
+    def _is_nearly_lossless(self) -> bool:
+        return mean([loss_events(span) > 0 for span in self._spans]) < 0.25
 
-def first_retransmission(flow: Flow) -> float:
-    """The index of its sample, or infinity."""
-    return min(
-        next((index for index, count in enumerate(series["retransmits"]) if count), math.inf)
-        for series in flow.series
-    )
+    @cached_property
+    def _is_even(self) -> bool:
+        """As `_is_flat`, over periods long enough to smooth out jitter."""
+        rates = [span.throughput_bps for span in self._spans]
+        return len(rates) >= 4 and _deviation(rates) < _LINK_DEVIATION
+
+    @cached_property
+    def _is_flat(self) -> bool:
+        rates = list(map(sum, zip(*(stream.counts("throughput") for stream in self._late.streams))))
+        width = max(1, round(_FLATNESS_BIN_S / mean(self._late.steps_s)))
+        bins = [mean(rates[first : first + width]) for first in range(0, len(rates), width)]
+        return _deviation(bins) < _LINK_DEVIATION
+
+    @cached_property
+    def _rises(self) -> tuple[float, float]:
+        """How much larger cwnd was in its top third than in its bottom third, and the RTT then."""
+        windows = map(sum, zip(*(stream.counts("cwnd") for stream in self._late.streams)))
+        rtts_s = map(mean, zip(*(stream.counts("rtt") for stream in self._late.streams)))
+        pairs = sorted(zip(windows, rtts_s), key=lambda pair: pair[0])
+        third = len(pairs) // 3
+        if third < 4:
+            return 0.0, 0.0
+        window_rise, rtt_rise = (
+            ratio(median(column[-third:]), median(column[:third])) - 1 for column in zip(*pairs)
+        )
+        return window_rise, rtt_rise
+
+    @cached_property
+    def _is_delayed(self) -> bool:
+        return self._late.typical("rtt") > 1.2 * self._flow.min_rtt_s + QUEUE_FLOOR_S
+
+    @property
+    def _rate_follows_window(self) -> bool:
+        window_rise, rtt_rise = self._rises
+        return window_rise > 0.2 and rtt_rise < 0.2 * window_rise
+
+    @property
+    def _delay_follows_window(self) -> bool:
+        """Finds a queue under jitter."""
+        window_rise, rtt_rise = self._rises
+        return self._is_delayed and window_rise > 0.08 and rtt_rise > 0.45 * window_rise

@@ -8,7 +8,7 @@ from collections import Counter
 from itertools import accumulate
 from typing import NamedTuple
 
-from tcptune.diagnosis import limits, path_rules, stream_rules
+from tcptune.diagnosis import limits, signs, stream_rules
 from tcptune.diagnosis.flow import Flow, Stretch, dig
 from tcptune.diagnosis.path_rules import PathHistory
 from tcptune.plan import End
@@ -41,7 +41,7 @@ def _ramp_end(flow: Flow) -> int:
     bits = [0.0, *accumulate(rate * (b - a) for rate, a, b in zip(rates, edges_s, edges_s[1:]))]
     late_bps = (bits[-1] - bits[count // 2]) / (edges_s[-1] - edges_s[count // 2])
     # A loss ends slow start. What follows is the loss's doing, though the rate may still climb.
-    latest = count if flow.is_bbr else min(count, path_rules.first_retransmission(flow))
+    latest = count if flow.is_bbr else min(count, signs.first_retransmission(flow))
     # Slow start takes no more than this at any rate; a longer lull has some other cause.
     longest_s = 30 * flow.min_rtt_s + 0.2
     for first in range(int(latest)):
@@ -70,18 +70,17 @@ def _limit(span: Stretch, history: PathHistory) -> str:
     flow = span.flow
     if limit := _majority([stream_rules.program_limit(flow, one) for one in span.streams]):
         return limit
-    if path_rules.fills_link(span):
+    if signs.fills_link(span):
         return limits.BOTTLENECK
     if limit := _majority([stream_rules.cpu_limit(one) for one in span.streams]):
         return limit
-    if path_rules.has_queue(span):
-        # A window that is full as well only sets the length of the queue.
-        return _softirq_limit(flow) or limits.BOTTLENECK
     limit = _majority([stream_rules.window_limit(flow, span, one) for one in span.streams])
     if limit == stream_rules.NETWORK:
-        return _softirq_limit(flow) or history.limit(span)
-    if limit in (None, limits.INCONCLUSIVE):
-        return _softirq_limit(flow) or limits.INCONCLUSIVE
+        limit = history.limit(span)
+    elif history.is_full_despite_window(span):
+        limit = limits.BOTTLENECK
+    if limit in (None, limits.BOTTLENECK, limits.LOSS, limits.INCONCLUSIVE):
+        return _softirq_limit(flow) or limit or limits.INCONCLUSIVE
     return str(limit)
 
 
