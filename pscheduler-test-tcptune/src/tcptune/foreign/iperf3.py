@@ -94,10 +94,15 @@ def _total(end: Json) -> Json:
     return total
 
 
+def _addresses(start: Json) -> tuple[str, str]:
+    """This end's and the other's; empty if they never connected."""
+    connection = (start.get("connected") or [{}])[0]
+    return connection.get("local_host", ""), connection.get("remote_host", "")
+
+
 def _spec(start: Json, end: Json) -> Json:
     test = start.get("test_start") or {}
-    sockets = next(iter(start.get("connected") or ()), {})
-    own, far = sockets.get("local_host"), sockets.get("remote_host")
+    own, far = _addresses(start)
     far = dig(start, "connecting_to", "host") or far
     return {
         "source": far if _is_server(start) else own,
@@ -117,7 +122,7 @@ def _spec(start: Json, end: Json) -> Json:
 
 
 def _known(start: Json, end: Json) -> Json:
-    address = next(iter(start.get("connected") or ()), {}).get("local_host", "")
+    address = _addresses(start)[0]
     seconds = dig(start, "timestamp", "timesecs")
     return {
         "ip-version": 6 if ":" in address and "." not in address else 4,

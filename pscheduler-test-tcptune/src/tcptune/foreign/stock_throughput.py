@@ -7,7 +7,7 @@ from tcptune.diagnosis.flow import mean
 from tcptune.errors import UserError
 from tcptune.foreign.verdict import judged
 from tcptune.options import OPTIONS
-from tcptune.plan import plan_trial
+from tcptune.plan import ENDS, plan_trial
 
 #: For each column of a series, the interval's key and what to multiply it by.
 _COLUMNS = {
@@ -32,11 +32,12 @@ def from_stock(stock: Json, spec: Json, known: Json, imported: Json) -> Json:
     )
     total = (stock.get("summary") or {}).get("summary") or {}
     succeeded = bool(stock.get("succeeded") and intervals and "throughput-bits" in total)
-    result = {
+    result: Json = {
         "schema": 1,
         "succeeded": succeeded,
         "spec": {"json": spec},
         "warnings": [],
+        "hosts": {"json": dict.fromkeys(ENDS)},
         "imported": {"counts": "written", "cpu": {}, "missing": [], **imported},
     }
     if not succeeded:

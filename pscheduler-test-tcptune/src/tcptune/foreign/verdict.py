@@ -158,7 +158,7 @@ class _Run:
             f"The RTT stood at {format_time(self._rtt_s)}, though it was once "
             f"{format_time(self._least_rtt_s)}: packets waited in a queue."
         )
-        return _Finding(limits.BOTTLENECK, [evidence], "No setting on the hosts fills it further.")
+        return _Finding(limits.BOTTLENECK, [evidence], "No setting on the hosts will add much.")
 
     def _receive_window(self) -> _Finding | None:
         windows = self._steady("rwnd")

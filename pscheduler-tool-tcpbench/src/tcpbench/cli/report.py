@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from tcpbench.cli.stored import LAST, add_store_flag, store_file, stored_record
+from tcpbench.finished_run import fetch_record
 from tcpbench.saved_runs import STANDARD_INPUT, blamed_on, file_documents
 from tcptune import Json
 from tcptune.arguments import Parser
@@ -52,6 +53,7 @@ def _parser() -> Parser:
     add = parser.add_argument
     add("runs", nargs="*", metavar="RUN", help="a file, a stored run's id, `last`, a URL or -")
     add("-o", "--output", default=_DEFAULT_OUTPUT, metavar="FILE", help="default: %(default)s")
+    add("--ca-file", type=Path, metavar="FILE", help="verify a URL's server with it")
     add_store_flag(parser)
     return parser
 
@@ -59,7 +61,10 @@ def _parser() -> Parser:
 def _load(word: str, options: argparse.Namespace) -> list[tuple[str, Json]]:
     """The results that one word stands for, each with a short name."""
     with blamed_on(quoted(word)):
-        if _RUN_ID.fullmatch(word) and not os.path.isfile(word):
+        if "://" in word:
+            record = fetch_record(word, options.ca_file)
+            name, documents = record["id"][:8], [record]
+        elif _RUN_ID.fullmatch(word) and not os.path.isfile(word):
             record = stored_record(store_file(options.store_dir), word)
             name, documents = record["id"][:8], [record]
         else:

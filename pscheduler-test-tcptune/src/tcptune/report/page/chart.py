@@ -20,7 +20,7 @@ PALE_BLUE = "rgba(0,114,178,0.13)"
 
 #: For curves that are peers, such as the runs of a comparison.
 PEER_COLOURS = (BLUE, RED, GREEN, PURPLE, ORANGE, BLACK, SKY, GREY)
-PEER_DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
+PEER_DASHES = ("solid", "7px,2px", "2px,2px", "9px,2px,2px,2px", "4px,4px")
 
 #: A colour for each kind of cause. Its name is always written too.
 _LIMIT_COLOURS = {
@@ -55,7 +55,8 @@ class Chart(NamedTuple):
     height_px: int = 230
     #: Whether it shares the page's time axis, with its zoom and hover.
     is_timed: bool = False
-    #: For each stream, the points that take the place of the first traces' own.
+    #: For each stream, the points that take the place of the first traces' own. They have no
+    #: `x` where it is the same.
     streams: Sequence[list[Json]] = ()
 
 

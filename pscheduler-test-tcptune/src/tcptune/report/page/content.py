@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from decimal import Decimal
 from string import ascii_uppercase
 from typing import NamedTuple
 
@@ -129,6 +130,9 @@ def _sections(trial: Trial, result: Json) -> list[Section]:
     if "imported" in result:
         gaps = tuple(map(Item, result["imported"]["missing"]))
         found += [Section("Warnings: what this file lacks", items=gaps)] * bool(gaps)
+    if not result["succeeded"]:
+        rows: list[tuple[str, ...]] = list(changes.settings_profile(result).items())
+        found.append(Section("What was asked", Table(("Option", "Value"), rows, word_columns=2)))
     profiles = [changes.host_profile(result, end) for end in ENDS]
     if any(profiles):
         header = ("Fact", *map(trial.host, ENDS))
@@ -184,20 +188,24 @@ def _tiles(result: Json) -> list[Tile]:
         tiles.append(Tile("Mean RTT", format_time(result["rtt"]), least))
     if result.get("retransmits") is not None:
         efficiency = dig(result, "diagnosis", "json", "figures", "efficiency")
-        detail = f"{1 - efficiency:.3%} of the data" if efficiency and efficiency < 1 else ""
+        detail = f"{_percent(1 - efficiency)} of the data" if efficiency and efficiency < 1 else ""
         tiles.append(Tile("Retransmits", f"{result['retransmits']:,}", detail))
     if (loss := dig(result, "udp", "loss")) is not None:
         udp = result["udp"]
-        tiles.append(Tile("Loss", f"{loss:.3%}", f"{udp['lost']:,} of {udp['sent']:,} datagrams"))
+        tiles.append(Tile("Loss", _percent(loss), f"{udp['lost']:,} of {udp['sent']:,} datagrams"))
     if (jitter_s := dig(result, "udp", "jitter")) is not None:
         tiles.append(Tile("Jitter", format_time(jitter_s)))
     return tiles
 
 
+def _percent(share: float) -> str:
+    """Two significant digits, however rare the event."""
+    return f"{Decimal(f'{share * 100:.2g}'):f}%"
+
+
 def _share_of_path(result: Json) -> str:
     if ceiling_bps := dig(result, "diagnosis", "json", "figures", "payload-ceiling"):
-        share = result["throughput"] / ceiling_bps
-        percent = f"{share:.0%}" if share >= 0.1 else f"{share:.1%}"
+        percent = _percent(result["throughput"] / ceiling_bps)
         return f"{percent} of the {format_rate(ceiling_bps)} that the link can carry"
     if offered_bps := dig(result, "udp", "offered-throughput"):
         return f"of {format_rate(offered_bps)} offered"

@@ -27,18 +27,23 @@ def render_page(named_results: Sequence[tuple[str, Json]]) -> str:
     is_single = len(named_results) == 1
     page = run_page(named_results[0][1]) if is_single else comparison_page(named_results)
     charts = [*page.trial_charts, *page.time_charts]
-    data = {"charts": [chart._asdict() for chart in charts], "colours": PEER_COLOURS}
+    drawn_first = [chart._replace(streams=())._asdict() for chart in charts]
     scripts = [_plotly_script(), (_FOLDER / "page.js").read_text("utf-8")] if charts else []
     template = TEMPLATES.overlay(loader=FileSystemLoader(str(_FOLDER))).get_template("page.html.j2")
     return template.render(
         page=page,
         stream_count=max((len(chart.streams) for chart in charts), default=0),
-        # Without a "<", no text can end the script element that holds it.
-        data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
+        data=_embedded({"charts": drawn_first, "colours": PEER_COLOURS}),
+        stream_data=_embedded([chart.streams for chart in charts]),
         scripts=scripts,
         script_sources=" ".join(map(_hash_source, scripts)) or "'none'",
         version=__version__,
     )
+
+
+def _embedded(data: object) -> str:
+    """JSON without a "<", so that no text can end the script element that holds it."""
+    return json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
 def _plotly_script() -> str:

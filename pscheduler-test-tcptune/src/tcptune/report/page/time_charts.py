@@ -13,8 +13,8 @@ from tcptune.report.curves import combined, kept_indexes, slices
 from tcptune.report.page import chart
 from tcptune.report.page.chart import Chart, Unit, fitting_unit, label, largest
 
-#: For each curve: about three for each pixel of a wide screen.
-MOST_POINTS = 3000
+#: For each curve: about two for each pixel of a wide screen.
+MOST_POINTS = 2000
 _MOST_BAND_PARTS = 500
 #: A window this many times the data in flight would flatten it on a linear axis.
 _DWARFING = 8
@@ -88,19 +88,27 @@ _PANELS = (
         is_stepped=True,
         height_px=150,
     ),
-    _Panel(
-        "Jitter and queueing",
-        chart.DELAY,
-        (_Line("jitter", "Jitter"), _Line("queue-delay", "Queue delay", chart.RED, "dash")),
-    ),
+    _Panel("Jitter", chart.DELAY, (_Line("jitter", "Jitter"),), height_px=150),
+    _Panel("Delay added by queues", chart.DELAY, (_Line("queue-delay", "Delay"),), height_px=150),
     _CPU,
 )
+#: The columns that a comparison draws, and their titles.
+_OVERLAID = {
+    "throughput": "Throughput",
+    "in-flight": "Data in flight",
+    "cwnd": "Congestion window (cwnd)",
+    "rtt": "Round-trip time",
+    "retransmits": "Retransmits",
+    "lost": "Loss",
+    "jitter": "Jitter",
+    "sender-cpu": "CPU of the sender's busiest thread",
+    "receiver-cpu": "CPU of the receiver's busiest thread",
+}
 
 
 def run_charts(result: Json) -> list[Chart]:
-    series = dig(result, "series", "json") or []
     present = [(panel, _lines_of(panel, result)) for panel in _PANELS]
-    return [_run_chart(result, series, panel, lines) for panel, lines in present if lines]
+    return [_run_chart(result, panel, lines) for panel, lines in present if lines]
 
 
 def overlaid_charts(named_results: Sequence[tuple[str, Json]]) -> list[Chart]:
@@ -115,21 +123,10 @@ def overlaid_charts(named_results: Sequence[tuple[str, Json]]) -> list[Chart]:
     return [one for one in charts if one.traces]
 
 
-_OVERLAID = {
-    "throughput": "Throughput",
-    "in-flight": "Data in flight",
-    "cwnd": "Congestion window (cwnd)",
-    "rtt": "Round-trip time",
-    "retransmits": "Retransmits",
-    "lost": "Loss",
-    "jitter": "Jitter",
-    "sender-cpu": "CPU of the sender's busiest thread",
-    "receiver-cpu": "CPU of the receiver's busiest thread",
-}
-
-
 def _lines_of(panel: _Panel, result: Json) -> list[_Line]:
-    first = next(iter(dig(result, "series", "json") or ()), {})
+    first: Json = next(iter(dig(result, "series", "json") or ()), {})
+    if panel is _WINDOWS and "cwnd" not in first:
+        return []
     lines = [line for line in panel.lines if first.get(line.column)]
     if panel is _RATE and lines and _is_written(result):
         lines[0] = lines[0]._replace(name="Written by the sender")
@@ -140,17 +137,19 @@ def _is_written(result: Json) -> bool:
     return bool(dig(result, "imported", "counts") == "written")
 
 
-def _run_chart(result: Json, series: list[Json], panel: _Panel, lines: list[_Line]) -> Chart:
+def _run_chart(result: Json, panel: _Panel, lines: list[_Line]) -> Chart:
+    series = result["series"]["json"]
     times_s = series[0]["time"]
     totals = [combined(series, line.column) for line in lines]
-    unit = fitting_unit(panel.units, totals[0])
+    tops = [largest(values) for values in totals]
+    is_dwarfed = panel is _WINDOWS and max(tops) > _DWARFING * tops[0] > 0
+    unit = fitting_unit(panel.units, tops[:1] if is_dwarfed else tops)
     traces = [
         {**_style(line, panel, unit), **_points(times_s, values, unit, panel)}
         for line, values in zip(lines, totals)
     ]
     layout = _layout(panel, unit, times_s[-1], result["omit"], is_empty=not any(map(any, totals)))
-    tops = [largest(values) for values in totals]
-    if panel is _WINDOWS and max(tops) > _DWARFING * tops[0] > 0:
+    if is_dwarfed:
         layout["yaxis"] = {"type": "log", "tickformat": ",~r", "nticks": 6}
         layout["yaxis"]["title"] = {"text": f"{unit.name}, log scale"}
     if panel is _RATE:
@@ -160,10 +159,14 @@ def _run_chart(result: Json, series: list[Json], panel: _Panel, lines: list[_Lin
             layout["yaxis"]["domain"] = [0, 0.88]
             layout["yaxis2"] = {"domain": [0.9, 1], "visible": False, "fixedrange": True}
     streams = [
-        [_points(times_s, stream[line.column], unit, panel) for line in lines]
+        [
+            _unless_shared(_points(times_s, stream[line.column], unit, panel), trace)
+            for line, trace in zip(lines, traces)
+        ]
         for stream in series * (len(series) > 1)
     ]
-    return Chart(panel.title, traces, layout, "", panel.height_px, True, streams)
+    title = "Windows" if panel is _WINDOWS and lines[0] != panel.lines[0] else panel.title
+    return Chart(title, traces, layout, "", panel.height_px, True, streams)
 
 
 def _overlaid_chart(panel: _Panel, named_results: Sequence[tuple[str, Json]]) -> Chart:
@@ -207,6 +210,10 @@ def _points(
     kept = kept_indexes(values, MOST_POINTS)
     x, y = [float(times_s[index]) for index in kept], [unit.of(values[index]) for index in kept]
     return {"x": [0, *x], "y": [*y[:1], *y]} if panel.is_stepped else {"x": x, "y": y}
+
+
+def _unless_shared(points: Json, trace: Json) -> Json:
+    return {key: values for key, values in points.items() if key != "x" or values != trace["x"]}
 
 
 def _layout(panel: _Panel, unit: Unit, end_s: float, omit_s: float, is_empty: bool) -> Json:

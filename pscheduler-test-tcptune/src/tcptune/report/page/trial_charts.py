@@ -7,7 +7,7 @@ from itertools import accumulate
 from tcptune import Json
 from tcptune.options import SWEEP
 from tcptune.report.page import chart
-from tcptune.report.page.chart import Chart, Unit, fitting_unit, label
+from tcptune.report.page.chart import Chart, Unit, fitting_unit, label, largest
 from tcptune.trials.task import describe_setting
 
 _ROW_PX = 34
@@ -16,7 +16,7 @@ _FRAME_PX = 100
 _MOST_BARS = 32
 _MOST_LABELLED_CELLS = 100
 #: Light to dark, so that it also reads in grey.
-_HEAT_SCALE = [[0, "#f7fbff"], [0.5, "#85bcdb"], [1, "#08458a"]]
+_HEAT_SCALE = [[0, "#f7fbff"], [1, "#5aa9dc"]]
 
 
 def trial_charts(result: Json) -> list[Chart]:
@@ -48,7 +48,7 @@ def _rate_by_setting(result: Json, unit: Unit) -> Chart:
         "marker": {"color": chart.BLACK, "size": 6},
         "hovertemplate": f"%{{x}} {unit.name}",
     }
-    note = "Bars are medians, coloured by the limit; whiskers run from the slowest trial to the fastest."
+    note = "Bars are medians, coloured by the limit. Whiskers span the repeats."
     if len(settings) > len(shown):
         note += f" These are the fastest {len(shown)} of {len(settings)} settings."
     return _row_chart("Rate by setting", [*_bars(shown, unit), each_trial], names, unit, note)
@@ -148,11 +148,13 @@ def _heat_map(result: Json, unit: Unit) -> Chart:
         "type": "heatmap",
         "z": [[rates.get((row, column)) for column in across] for row in down],
         "zmin": 0,
+        "zmax": largest(rates.values()),
         "xgap": 2,
         "ygap": 2,
         "colorscale": _HEAT_SCALE,
         "colorbar": {"title": {"text": unit.name}, "thickness": 12, "outlinewidth": 0},
         "texttemplate": "%{z:.3~r}" * (len(rates) <= _MOST_LABELLED_CELLS),
+        "textfont": {"color": chart.BLACK},
         "hoverongaps": False,
         "hovertemplate": f"%{{z}} {unit.name}<extra></extra>",
     }

@@ -88,6 +88,13 @@
     );
   }
 
+  function loadStreams() {
+    const element = document.getElementById("stream-data");
+    if (!element) return;
+    JSON.parse(element.textContent).forEach((streams, index) => (charts[index].streams = streams));
+    element.remove();
+  }
+
   function wireControls() {
     const button = document.getElementById("reset");
     if (isTouch && button) button.textContent = "Zoom";
@@ -97,7 +104,10 @@
       show({ range: null, canDrag });
     });
     const streams = document.getElementById("streams");
-    streams?.addEventListener("change", () => show({ streams: streams.value }));
+    streams?.addEventListener("change", () => {
+      loadStreams();
+      show({ streams: streams.value });
+    });
     addEventListener("beforeprint", () => show({ widthPx: PRINT_WIDTH_PX }, charts));
     addEventListener("afterprint", () => show({ widthPx: null }, charts));
     addEventListener("resize", () =>
