@@ -1,7 +1,7 @@
 """Runs a program between the lab's hosts and meters it from outside, the same way for all.
 
 CPU time is the scheduler's, for every thread in the two hosts. Bytes are the receiving
-interface's, less what UDP sockets dropped. Both are taken in mid-run, so start-up counts for nobody.
+interface's, less what UDP sockets dropped. Both are taken in mid-run, after start-up.
 """
 
 from __future__ import annotations

@@ -62,7 +62,10 @@ def _merge_call(spec: Json) -> Call:
 
 
 def _pairs() -> list[tuple[Call, Call]]:
-    """Ours and the stock one, on like input. The results have the default 10 rows, 100 samples."""
+    """Ours and the stock one, on like input: a result has the default 10 rows and 100 samples.
+
+    The stock `spec-format` is a stub that fails, so it has no row.
+    """
     spec = {"schema": 1, "source": "a.example.net", "dest": "b.example.net", "parallel": 4}
     brief = {"duration": "PT1S", "interval": "PT0.1S", "sample-interval": "PT0.01S"}
     merge = _merge_call({**brief, "bandwidth": 10**8})
@@ -82,7 +85,6 @@ def _pairs() -> list[tuple[Call, Call]]:
             (_TEST / name, spec, spec, ())
             for name in ("spec-is-valid", "spec-to-cli", "participants")
         ),
-        (_TEST / "spec-format", spec, spec, text),
         (
             _TEST / "result-format",
             {"spec": merge.document["test"]["spec"], "result": result},

@@ -116,8 +116,8 @@ def test_nothing_received_is_a_failure():
 def test_nothing_is_sent_in_bulk_unless_the_far_address_answers(lab, reverse):
     sender, receiver = ("dest", "source") if reverse else ("source", "dest")
     # What the receiver sends by UDP goes nowhere, so it can prove nothing from its address.
-    lab.run(receiver, "ip rule add ipproto udp lookup 7".split(), check=True)
-    lab.run(receiver, "ip route add default dev lo table 7".split(), check=True)
+    lab.run(receiver, ["ip", "rule", "add", "ipproto", "udp", "lookup", "7"], check=True)
+    lab.run(receiver, ["ip", "route", "add", "default", "dev", "lo", "table", "7"], check=True)
     result = udp(lab, reverse=reverse, bandwidth=10**9)
     assert not result["succeeded"] and "firewalls pass UDP" in result["error"]
     assert int(read(lab, sender, f"/sys/class/net/{lab.interface}/statistics/tx_bytes")) < 20_000

@@ -1,11 +1,12 @@
 //! The data paths: how one thread gets bytes into its sockets, or out of them.
 
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
 
 use rustix::net::{recv, RecvFlags};
-use rustix::pipe::{fcntl_setpipe_size, pipe_with, splice, PipeFlags, SpliceFlags};
+use rustix::pipe::{fcntl_setpipe_size, pipe_with, splice, tee, PipeFlags, SpliceFlags};
 use socket2::Socket;
 
 use crate::plan::SendMethod;
@@ -15,6 +16,7 @@ use crate::{auth, sys};
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// The most that an ordinary user may ask for.
 const PIPE_BYTES: usize = 1 << 20;
+const PIECE_BYTES: usize = 32 << 10;
 
 /// One huge page of random bytes, so that no device on the path can compress the traffic.
 fn noise() -> io::Result<&'static [u8]> {
@@ -52,6 +54,34 @@ impl Pipe {
     }
 }
 
+/// A pipe full of noise, which threads duplicate and never read.
+fn stock() -> Option<&'static Pipe> {
+    static STOCK: OnceLock<Option<Pipe>> = OnceLock::new();
+    STOCK.get_or_init(|| stock_in_large_pieces().or_else(|_| stock_in_pages()).ok()).as_ref()
+}
+
+fn stock_in_pages() -> io::Result<Pipe> {
+    let stock = Pipe::new()?;
+    sys::lend_pages(&stock.writer, &noise()?[..PIPE_BYTES])?;
+    Ok(stock)
+}
+
+/// vmsplice makes a piece of every page, and each piece costs time on every send. A local socket
+/// keeps data in larger blocks, so one trip through it leaves an eighth as many.
+fn stock_in_large_pieces() -> io::Result<Pipe> {
+    let (stock, (mut inlet, outlet)) = (Pipe::new()?, UnixStream::pair()?);
+    inlet.set_nonblocking(true)?;
+    outlet.set_nonblocking(true)?;
+    for piece in noise()?[..PIPE_BYTES].chunks(PIECE_BYTES) {
+        inlet.write_all(piece)?;
+        let moved = splice(&outlet, None, &stock.writer, None, PIECE_BYTES, SpliceFlags::NONBLOCK)?;
+        if moved < PIECE_BYTES {
+            return Err(io::ErrorKind::WriteZero.into());
+        }
+    }
+    Ok(stock)
+}
+
 /// Where a sending thread's bytes come from. Its streams share one pipe, as any bytes will do.
 pub struct Source {
     noise: &'static [u8],
@@ -62,7 +92,11 @@ pub struct Source {
 
 impl Source {
     pub fn new(method: SendMethod) -> io::Result<Self> {
-        let pipe = if method == SendMethod::Splice { Pipe::new().ok() } else { None };
+        let pipe = if method == SendMethod::Splice {
+            stock().and_then(|_| Pipe::new().ok())
+        } else {
+            None
+        };
         Ok(Self { noise: noise()?, offset: 0, pipe, has_lent_pages: false })
     }
 
@@ -102,14 +136,13 @@ impl Source {
 
     fn splice(&mut self, socket: &Socket, bytes: usize) -> Option<io::Result<usize>> {
         let pipe = self.pipe.as_mut()?;
-        // Refilling only when empty keeps it to one vmsplice for each pipeful.
+        // Refilling only when empty keeps it to one call for each pipeful.
         if pipe.held_bytes == 0 {
             // A whole number of calls, so that none comes up short.
             let fill_bytes = PIPE_BYTES - PIPE_BYTES % bytes.min(PIPE_BYTES);
-            self.offset = (self.offset / PIPE_BYTES + 1) * PIPE_BYTES % self.noise.len();
-            match sys::lend_pages(&pipe.writer, &self.noise[self.offset..][..fill_bytes]) {
+            match tee(&stock()?.reader, &pipe.writer, fill_bytes, SpliceFlags::NONBLOCK) {
                 Ok(lent) => pipe.held_bytes = lent,
-                Err(error) => return Some(Err(error)),
+                Err(error) => return Some(Err(error.into())),
             }
         }
         let sent = splice(&pipe.reader, None, socket, None, bytes, SpliceFlags::NONBLOCK);

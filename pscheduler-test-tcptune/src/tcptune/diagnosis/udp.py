@@ -147,10 +147,8 @@ def diagnose_udp(trial: Trial, result: Json) -> Json:
 
 
 def _summary(trial: Trial, result: Json, limit: str, share: float) -> str:
-    rates = (
-        f"{format_rate(result['throughput'])} of {format_rate(result['udp']['offered-throughput'])} "
-        "offered"
-    )
+    offered = format_rate(result["udp"]["offered-throughput"])
+    rates = f"{format_rate(result['throughput'])} delivered of {offered} offered"
     if limit == limits.INCONCLUSIVE:
         return f"{rates}; the evidence singles out no limit for {share:.0%} of the time."
     cause = limits.CAUSES[limit].format(
@@ -193,7 +191,8 @@ def _advice(trial: Trial, result: Json, limit: str) -> list[Json]:
             f"run `tcpbench audit` on {host} for its offloads and interrupt placement."
         )
         return [{"text": text}]
-    stream_bps = max(1000, round(result["throughput"] * _BACK_OFF / trial.streams))
+    backed_off_bps = result["throughput"] * _BACK_OFF / trial.streams
+    stream_bps = max(1000, round(float(f"{backed_off_bps:.3g}")))
     total = format_rate(stream_bps * trial.streams)
     if limit == limits.BOTTLENECK:
         text = f"The path is full; at {total} it should lose nothing."
@@ -211,8 +210,9 @@ def _larger_buffer(trial: Trial, result: Json) -> Json:
     size_bytes = result["series"]["json"][0]["receive-buffer"][-1]
     # The kernel doubles what is asked. A buffer should outlast a 20 ms stall, overhead included.
     asked_bytes = min(GIB // 2, max(2 * size_bytes, (trial.write_bps or 0) // 8 // 50))
+    host = trial.host(trial.receiver)
     advice: Json = {
-        "text": f"Give {trial.host(trial.receiver)} a receive buffer of {format_size(asked_bytes)}.",
+        "text": f"Give {host} a receive buffer of {format_size(asked_bytes)}.",
         "spec": {"receive-buffer": asked_bytes},
     }
     facts = Facts(result["hosts"]["json"][trial.receiver]).part("facts")
