@@ -19,6 +19,8 @@ from tcpbench.site import Site
 from tcptune.flags import spec_to_cli
 from tcptune.trials.task import plan_task
 
+DECLINED = "\n\n  Offered nothing.\n  Declined\n    tcpbench\n      - {0}\n\n"
+REFUSAL = f"None of the participants could run this test:\n\na:{DECLINED}b:{DECLINED}"
 SWEEP = ["--loopback", "-t", "0.2", "--sweep", "bandwidth=10M,20M,40M", "--repeats", "2"]
 
 
@@ -34,9 +36,7 @@ class Api(BaseHTTPRequestHandler):
     def do_POST(self):
         task = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if reasons := self.server.site.objections(plan_task(task["test"]["spec"]), "This host"):
-            return self.answer(
-                422, "None of the participants could run this test:\n\n" + reasons[0]
-            )
+            return self.answer(422, REFUSAL.format(reasons[0]))
         task_id = str(uuid.uuid4())
         self.server.tasks[task_id] = task
         self.answer(200, json.dumps(f"https://elsewhere.invalid/pscheduler/tasks/{task_id}"))
@@ -118,7 +118,7 @@ def test_a_search_goes_on_after_its_first_slot(server):
 @pytest.mark.parametrize(
     ("words", "phrase"),
     [
-        (["-t", "0.5", "-P", "17"], "refused the task: None of the participants could run this"),
+        (["-t", "0.5", "-P", "17"], "refused the task: a and b: This host allows 16 streams"),
         (["-t", "2", "--repeats", "2"], "allows 1 s"),
         (["--source", "192.0.2.1"], "give --pscheduler 192.0.2.1"),
         (["--port", "5201"], "remove it"),

@@ -33,7 +33,7 @@ def _cells(fields: list[str], spec: Json) -> list[str]:
 
 def _figures(one: Json) -> list[str]:
     """Of a trial or of a setting."""
-    share = one.get("retransmit-share")
+    share = one.get("retransmit-share", one.get("loss"))
     return [
         format_rate(one["throughput"]) if "throughput" in one else "-",
         "-" if share is None else f"{share:.2%}",
@@ -70,7 +70,8 @@ def _settings(result: Json) -> Section:
         limit = one.get("limit", "" if "throughput" in one else "failed")
         rows.append((str(index + 1), *_cells(fields, one["spec"]), limit, rate, *spread, *costs))
     rate_header = ("Median", "Spread", "Like") if is_repeated else ("Delivered",)
-    header = ("#", *fields, "Limit", *rate_header, "Resent", "RTT")
+    costs_header = ("Lost" if any("loss" in one for one in settings) else "Resent", "RTT")
+    header = ("#", *fields, "Limit", *rate_header, *costs_header)
     notes = [
         "Spread: the range of the repeats, as a share of their median. "
         "Like: the rows that differ from this one by no more than noise."

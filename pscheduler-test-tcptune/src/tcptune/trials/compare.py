@@ -18,7 +18,8 @@ _T_95 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23)
 
 def compare_settings(records: list[Json]) -> list[Json]:
     """The entries of `trials.settings.json`, fastest first."""
-    groups = sorted(_groups(records), key=lambda group: -median(_rates(group) or [-1.0]))
+    groups = sorted(_groups(records), key=lambda group: _key(group[0]["spec"]))
+    groups.sort(key=lambda group: -median(_rates(group) or [-1.0]))
     settings = [_summary(group) for group in groups]
     spreads = [_Spread(rates) if (rates := _rates(group)) else None for group in groups]
     for setting, own in zip(settings, spreads):
@@ -100,6 +101,8 @@ def _summary(group: list[Json]) -> Json:
     for name in _MEDIANS:
         if values := [trial[name] for trial in good if name in trial]:
             summary[name] = float(median(values))
+    if losses := [trial["udp"]["loss"] for trial in good if "loss" in trial.get("udp", ())]:
+        summary["loss"] = float(median(losses))
     if limits := Counter(trial["limit"] for trial in good if "limit" in trial):
         summary["limit"] = limits.most_common(1)[0][0]
     return summary

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from operator import sub
 from typing import Any
 
 from tcptune import Json
+from tcptune.diagnosis.flow import Flow
 from tcptune.plan import Trial
 from tcptune.trials.task import Step
 
@@ -26,9 +26,8 @@ def trial_record(step: Step, trial: Trial, result: Json) -> Json:
     if not result["succeeded"]:
         return {**record, "error": result["error"]}
     record.update({key: result[key] for key in _COPIED if key in result})
-    record.update(_retransmit_share(result), **_carried(result))
-    if mss_bytes := result["settings"]["json"].get(trial.sender, {}).get("mss", {}).get("applied"):
-        record["mss"] = mss_bytes
+    if "rtt" in result:
+        record.update(_tcp_figures(trial, result))
     record["applied"] = {
         name: _applied(name, asked, trial, result["settings"]["json"])
         for name, asked in step.fields.items()
@@ -46,31 +45,15 @@ def trial_record(step: Step, trial: Trial, result: Json) -> Json:
     return record
 
 
-def _retransmit_share(result: Json) -> Json:
-    series = result["series"]["json"]
-    first = bisect_right(series[0]["time"], result["omit"])
-    sent_bytes, resent_bytes = (
-        sum(sum(stream.get(column, ())[first:]) for stream in series)
-        for column in ("bytes-sent", "bytes-retransmitted")
-    )
-    return {"retransmit-share": resent_bytes / sent_bytes} if sent_bytes else {}
-
-
-def _carried(result: Json) -> Json:
-    """The rate at which data crossed the path, in order or not.
-
-    The reader gets all that waited behind a loss at once. If that falls just after `omit`, a short
-    trial's throughput can exceed the link's rate by a tenth.
-    """
-    series = result["series"]["json"]
-    if not series[0].keys() >= {"bytes-acked", "unacked", "in-flight"}:
-        return {}
-    first = bisect_right(series[0]["time"], result["omit"])
-    carried_bytes = 0
-    for stream in series:
-        beyond_gap = [0, *map(sub, stream["unacked"], stream["in-flight"])]
-        carried_bytes += sum(stream["bytes-acked"][first:]) + beyond_gap[-1] - beyond_gap[first]
-    return {"carried-throughput": max(0, carried_bytes) * 8 / result["duration"]}
+def _tcp_figures(trial: Trial, result: Json) -> Json:
+    flow = Flow(trial, result)
+    measured = flow.part(bisect_right(flow.series[0]["time"], result["omit"]), flow.sample_count)
+    return {
+        # A short trial's throughput can exceed the link's rate by a tenth, and this cannot.
+        "carried-throughput": float(measured.carried_bps),
+        "retransmit-share": float(measured.retransmit_share),
+        "mss": flow.mss_bytes,
+    }
 
 
 def _applied(name: str, asked: Any, trial: Trial, settings: Json) -> Any:

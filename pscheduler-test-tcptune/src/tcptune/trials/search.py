@@ -29,7 +29,7 @@ _PACING_STEP = 1.15
 #: Below these, retransmissions and queueing are not worth telling apart.
 _SLIGHT_RETRANSMIT_SHARE = 0.002
 _SLIGHT_QUEUE_SHARE, _SLIGHT_QUEUE_S = 0.15, 0.002
-#: What a segment takes beyond its payload: as the kernel's pacing counts, and on an Ethernet wire.
+#: What a segment takes beyond its payload: as fq's pacing counts, and on an Ethernet wire.
 _HEADER_BYTES, _WIRE_OVERHEAD_BYTES = 66, 90
 
 
@@ -236,7 +236,7 @@ class _Search:
         """Once for a setting: a cap that is a little different would tell nothing new."""
         if any(seen.pacing_bps and seen[:3] == one.setting[:3] for seen in self._seen):
             return {}
-        # The kernel's cap counts headers.
+        # The fq qdisc, which perfSONAR hosts use, counts headers.
         wire_bps = (
             one.rate_bps / _payload_share(one.records[0], _HEADER_BYTES) / one.setting.streams
         )
@@ -266,9 +266,7 @@ class _Search:
 
 
 def _rate_bps(record: Json) -> float:
-    """What a longer trial would deliver. Only a slow reader gets less than the path carries."""
-    is_read_slowly = record.get("limit") == "receiver-application"
-    return float((not is_read_slowly and record.get("carried-throughput")) or record["throughput"])
+    return float(record.get("carried-throughput") or record["throughput"])
 
 
 def _payload_share(record: Json, overhead_bytes: int) -> float:

@@ -93,7 +93,7 @@ def _plan_search(spec: Json, tune_s: float) -> Task:
 
 
 def _search_trial(spec: Json) -> Trial:
-    """Its length and streams are not known at submission, so fine steps widen and are not refused."""
+    """Its size is not known at submission, so steps that are too fine widen and are not refused."""
     streams_in_task = MOST_SEARCH_TRIALS * int(checked_values(spec).get("parallel", 1))
     try:
         return plan_trial(spec, streams_in_task)

@@ -123,10 +123,23 @@ def plain_refusal(text: str) -> str:
         # A requirement's failing limits are listed among those that passed.
         failed = [line for line in lines if re.search(r"Limit .* failed", line)]
         lines = [lines[0], *(failed or lines[-1:]), "Ask the site's operator what it allows."]
+    elif "None of the participants" in text[:20_000]:
+        lines = _tools_reasons(lines) or lines
     words = printable(" ".join(filter(None, map(str.strip, lines)))) or "it gave no reason."
-    if re.search(r"Unable to validate test spec|No tool in common|No tools", words):
+    if re.search(r"Unable to validate test spec|Offered nothing|No tool", words):
         words += " Check that the tcptune and tcpbench plugins are installed on both hosts."
     return words
+
+
+def _tools_reasons(lines: list[str]) -> list[str]:
+    """The server lists hosts, under them tools, and under those the reasons. Each is given once."""
+    host, hosts_by_reason = "", dict[str, list[str]]()
+    for line in lines:
+        if re.fullmatch(r"\S+:", line):
+            host = line[:-1]
+        elif line.lstrip().startswith("- "):
+            hosts_by_reason.setdefault(line.lstrip("- "), []).append(host)
+    return [f"{' and '.join(hosts)}: {reason}" for reason, hosts in hosts_by_reason.items()]
 
 
 def _tls_context(ca_file: Path | None) -> ssl.SSLContext:

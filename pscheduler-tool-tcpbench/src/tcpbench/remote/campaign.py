@@ -11,6 +11,7 @@ from tcpbench.remote.api import Refusal, Server, Unreachable
 from tcpbench.remote.journal import Journal, Pending
 from tcpbench.remote.parts import SERIES_REASON, Part, Slot, gather, has_headline, next_part
 from tcptune import Json
+from tcptune.errors import UserError
 from tcptune.result.ends import printable
 from tcptune.result.merge import failure
 from tcptune.trials.outcome import task_result
@@ -122,9 +123,16 @@ class Campaign:
             if state not in _WAITING_STATES and (state not in _BRIEF_STATES or is_stuck):
                 return _result_of(run, self._server.name)
             time.sleep(_POLL_S)
-        self._server.cancel(pending.task_id, pending.key)
+        raise Stopped(self._cancel(pending))
+
+    def _cancel(self, pending: Pending) -> str:
+        try:
+            self._server.cancel(pending.task_id, pending.key)
+        except UserError as error:
+            # pScheduler cannot cancel a run that is being merged. Resuming collects its result.
+            return f"The test was interrupted. {error}"
         self._journal.set_pending(None)
-        raise Stopped("The test was interrupted, and its pending task was cancelled.")
+        return "The test was interrupted, and its pending task was cancelled."
 
     def _announce(self, part: Part, run: Json) -> None:
         what = f"task {len(self._journal.done) + 1}"
