@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.recorded import NAMES, recorded
-from tcptune.buffers import LARGEST_BUFFER_BYTES, LARGEST_WINDOW_BYTES
+from tcptune.buffers import LARGEST_WINDOW_BYTES
 from tcptune.plan import plan_trial
 from tcptune.result.conclude import judged
 
@@ -55,10 +55,10 @@ def test_a_set_window_is_removed_or_else_raised_by_half_of_what_is_needed():
     }
 
 
-def test_beyond_a_window_of_1_gib_the_advice_adds_streams():
+def test_beyond_one_window_and_one_core_the_advice_adds_streams():
     (advice,) = advice_for(on_stock_hosts(link_rate=400 * 10**9))
-    assert advice["spec"]["parallel"] == 2 and "1 GiB" in advice["text"]
-    assert {int(value.split()[2]) for value in sysctls(advice).values()} == {LARGEST_BUFFER_BYTES}
+    assert advice["spec"]["parallel"] == 16 and "1 GiB" in advice["text"]
+    assert {int(value.split()[2]) for value in sysctls(advice).values()} == {384 << 20}
 
 
 def test_without_a_link_rate_the_prediction_is_called_an_upper_bound():

@@ -23,6 +23,9 @@ _FIRST_WINDOW_SEGMENTS = 10
 _USUAL_TRAFFIC_CAP_S = 60
 #: BBR spends about this share of its time emptying the path.
 _BBR_DUTY = 0.97
+_USUAL_CORE_BPS = 25e9
+#: On a short path the buffers allow absurd rates. No host's interface is faster than this.
+_FASTEST_INTERFACE_BPS = 800e9
 
 _RATE_CAPS = ("fq-rate", "bandwidth", "read-rate")
 _AUTOTUNING = {"send": "net.ipv4.tcp_wmem", "receive": "net.ipv4.tcp_rmem"}
@@ -77,11 +80,7 @@ class Remedy:
             if cap_bps < self.target_bps:
                 self.target_bps, self._bound_by = cap_bps, name
         needed_bytes = self.target_bps * self._flow.min_rtt_s / 8 * headroom
-        streams = min(MOST_STREAMS, math.ceil(needed_bytes / buffers.LARGEST_WINDOW_BYTES))
-        if streams > self._streams:
-            self.change(
-                f"use {streams} streams, as a TCP window ends at 1 GiB", {"parallel": streams}
-            )
+        self._add_streams(needed_bytes)
         # Streams never share a path quite equally.
         window_bytes = needed_bytes / self._streams * (1.25 if self._streams > 1 else 1)
 
@@ -99,6 +98,15 @@ class Remedy:
         if not self._flow.link_bps and self._is_upper_bound:
             self.target_bps = self._highest_rate_bps()
 
+    def _add_streams(self, needed_bytes: float) -> None:
+        needs = {
+            "a TCP window ends at 1 GiB": needed_bytes / buffers.LARGEST_WINDOW_BYTES,
+            "one core seldom moves more than 25 Gbit/s": self.target_bps / _USUAL_CORE_BPS,
+        }
+        if reasons := [reason for reason, need in needs.items() if need > self._streams]:
+            streams = min(MOST_STREAMS, math.ceil(max(needs.values())))
+            self.change(f"use {streams} streams, as {' and '.join(reasons)}", {"parallel": streams})
+
     def _highest_rate_bps(self) -> float:
         """What the hosts will allow, which is all that can be said of a path of unknown rate."""
         windows_bytes: list[float] = [
@@ -107,7 +115,8 @@ class Remedy:
         windows_bytes += [self._largest_buffer_bytes("send")]
         windows_bytes += [self._largest_buffer_bytes("receive") * self._receive_efficiency()]
         caps_bps = [self._value(name) or math.inf for name in _RATE_CAPS]
-        return self._streams * min(min(windows_bytes) * 8 / self._flow.min_rtt_s, *caps_bps)
+        stream_bps = min(min(windows_bytes) * 8 / self._flow.min_rtt_s, *caps_bps)
+        return min(self._streams * stream_bps, _FASTEST_INTERFACE_BPS)
 
     def _largest_buffer_bytes(self, side: Side) -> float:
         """After this advice."""
@@ -155,7 +164,10 @@ class Remedy:
         is_bbr = self._spec.get("congestion") == "bbr" or self._flow.is_bbr
         predicted_bps = self.target_bps * (_BBR_DUTY if is_bbr and not self._is_upper_bound else 1)
         expectation = f"Expect {format_rate(predicted_bps)}"
-        if self._is_upper_bound:
+        if predicted_bps == _FASTEST_INTERFACE_BPS:
+            expectation = "The path or a core will bind next. There is no useful upper bound"
+            expectation += f", since {self._doubt}"
+        elif self._is_upper_bound:
             expectation = f"Expect up to {format_rate(predicted_bps)}: an upper bound, since "
             expectation += self._doubt
         elif self._bound_by:
