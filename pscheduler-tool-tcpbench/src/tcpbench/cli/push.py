@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
-import time
 from functools import partial
 from pathlib import Path
 
+from tcpbench.cli.stored import add_store_flag, parse_moment_ms, store_file
 from tcptune import Json
 from tcptune.arguments import Parser, typed
-from tcptune.errors import UserError, quoted
-from tcptune.units import parse_seconds
+from tcptune.errors import UserError
 from tcptune_telemetry.archive import ArchiveSpec, Outcome, deliver, parse_archive_option
-from tcptune_telemetry.settings import STORE_FILE, SYSTEM_STATE_DIR, store_path
 from tcptune_telemetry.stores import embedded
-from tcptune_telemetry.untrusted import as_time_ms, iso_time
+from tcptune_telemetry.untrusted import iso_time
 
 _EXAMPLE = """\
 example:
@@ -26,7 +23,7 @@ example:
 
 def main(words: list[str]) -> int:
     options = _parser().parse(words)
-    path = _store_file(options.store_dir)
+    path = store_file(options.store_dir)
     stored = embedded.list_runs(
         path,
         since_ms=options.since,
@@ -56,48 +53,13 @@ def _parser() -> Parser:
         help='where to, as in pScheduler; "runs" defaults to all',
     )
     parser.add_argument(
-        "--since", type=typed(_parse_since_ms), metavar="WHEN", help="an age (2d) or a UTC date"
+        "--since", type=typed(parse_moment_ms), metavar="WHEN", help="an age (2d) or a UTC date"
     )
     parser.add_argument("--source", type=str.strip, metavar="HOST", help="only runs from it")
     parser.add_argument("--dest", type=str.strip, metavar="HOST", help="only runs to it")
     parser.add_argument("--run", type=str.strip, metavar="ID", help="a run's id, or its start")
-    parser.add_argument(
-        "--store-dir",
-        type=Path,
-        metavar="DIR",
-        help=f"read another store than yours; pScheduler's is {SYSTEM_STATE_DIR}",
-    )
+    add_store_flag(parser)
     return parser
-
-
-def _parse_since_ms(text: str) -> int:
-    moment = text.strip().upper()
-    for missing in ("", ":00", "T00:00:00"):
-        if time_ms := as_time_ms(moment + missing):
-            return time_ms
-    try:
-        age_s = None if moment.isdecimal() else parse_seconds(text)
-    except UserError:
-        age_s = None
-    if age_s is None:
-        raise UserError(f"{quoted(text)} is not an age or a date; write it like 2d or 2025-06-30.")
-    return max(round((time.time() - age_s) * 1000), 0)
-
-
-def _store_file(folder: Path | None) -> Path:
-    path = (
-        store_path()
-        if folder is None
-        else folder
-        if os.path.isfile(folder)
-        else folder / STORE_FILE
-    )
-    if not os.path.exists(path):
-        raise UserError(
-            f"There is no store at {path}; run a test first, or name its folder with --store-dir "
-            f"(pScheduler's is {SYSTEM_STATE_DIR})."
-        )
-    return path
 
 
 def _push(path: Path, spec: ArchiveSpec, rows: list[Json]) -> bool:
