@@ -77,7 +77,7 @@ def draw_path(seed: int) -> Path:
         return math.exp(draw.uniform(math.log(low), math.log(high)))
 
     rtt_s = spread(0.1, 0.15) if "long RTT" in troubles else spread(0.015, 0.07)
-    rate_bps = spread(20e6, 40e6) if "slow link" in troubles else spread(60e6, 200e6)
+    rate_bps = spread(20e6, 40e6) if "slow link" in troubles else spread(50e6, 150e6)
     queue_s = rtt_s * (spread(0.05, 0.2) if "shallow queue" in troubles else spread(0.5, 1.5))
     # Loss-based, as on most hosts. A namespace may not have cubic as its default everywhere.
     source, dest = {"net.ipv4.tcp_congestion_control": "reno"}, {}

@@ -75,7 +75,7 @@ def test_refusals_name_the_cure(fields, phrase):
 
 
 @given(
-    st.lists(st.integers(1, 256), min_size=1, max_size=4, unique=True),
+    st.lists(st.integers(1, 128), min_size=1, max_size=4, unique=True),
     st.integers(1, 4),
     st.integers(1, 9999),
 )

@@ -13,7 +13,7 @@ from tcptune.plan import Trial, plan_trial
 from tcptune.spec import checked_values, with_fields
 
 #: Over all trials. Each stream costs the merge time, however short it is.
-MOST_STREAMS_IN_TASK = 4096
+MOST_STREAMS_IN_TASK = 2048
 #: What a search varies, unless the spec sets it.
 SEARCH_FIELDS = ("congestion", "parallel", "window-size", "fq-rate")
 TIMING_FIELDS = ("omit", "duration", "interval", "sample-interval")
