@@ -76,7 +76,7 @@ def test_a_sweep_runs_in_one_slot():
 
 def test_a_search_is_formatted():
     output = task(ARCHIVE, "tcptune", "--tune", "PT10S", "--bandwidth", "5M", "--link-rtt", "20")
-    assert "times the defaults" in output and "To telemetry, Finished" in output
+    assert "times the defaults" in output and "--parallel 16" in output
 
 
 def test_a_third_host_spans_slots():

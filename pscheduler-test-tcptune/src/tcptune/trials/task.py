@@ -68,7 +68,7 @@ def plan_task(spec: object) -> Task:
 
 def describe_setting(fields: Json) -> str:
     """Varied fields in a few words: `congestion bbr, parallel 4`."""
-    parts = [f"{name} {SWEEP.spell_value(name, value)}" for name, value in fields.items()]
+    parts = [f"{name} {SWEEP.spell_value(name, value)}" for name, value in sorted(fields.items())]
     return ", ".join(parts) or "defaults"
 
 
