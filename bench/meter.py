@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from bench.peers import Contender
@@ -57,12 +58,15 @@ def tune(lab: Lab) -> None:
 def meter(contender: Contender, setting: Setting) -> Reading:
     env = {**os.environ, VARIABLE: secrets.token_hex(16), "TCPBENCH_CONFIG": os.devnull}
     pin = ["taskset", "-c", str(max(os.sched_getaffinity(0)))] if setting.one_core else []
-    with Lab(setting.path) as lab:
+    # Some peers leave logs where they run.
+    with TemporaryDirectory() as folder, Lab(setting.path) as lab:
         tune(lab)
 
         def start(host: str, argv: list[str]) -> Path:
             quiet = subprocess.DEVNULL
-            process = lab.popen(host, [*pin, *argv], env=env, stdout=quiet, stderr=quiet)
+            process = lab.popen(
+                host, [*pin, *argv], env=env, cwd=folder, stdout=quiet, stderr=quiet
+            )
             return Path(f"/proc/{process.pid}")
 
         server = start("dest", contender.server)

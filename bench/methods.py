@@ -77,10 +77,11 @@ def _pairs() -> list[tuple[Call, Call]]:
         **{part: result[part]["json"] for part in ("intervals", "summary")},
     }
     ours, stock = ({"type": kind, "spec": spec} for kind in ("tcptune", "throughput"))
-    text = ("text/plain",)
+    text, words = ("text/plain",), ["--dest", "b.example.net"]
+    own_data, stock_data = ({"participant": 1, "test": test} for test in (ours, stock))
     inputs: list[tuple[Path, object, object, tuple[str, ...]]] = [
         *((plugin / "enumerate", None, None, ()) for plugin in _TWINS),
-        (_TEST / "cli-to-spec", *[["--dest", "b.example.net"]] * 2, ()),
+        (_TEST / "cli-to-spec", words, words, ()),
         *(
             (_TEST / name, spec, spec, ())
             for name in ("spec-is-valid", "spec-to-cli", "participants")
@@ -92,17 +93,13 @@ def _pairs() -> list[tuple[Call, Call]]:
             text,
         ),
         *((_TOOL / name, ours, stock, ()) for name in ("can-run", "duration")),
-        (
-            _TOOL / "participant-data",
-            *({"participant": 1, "test": one} for one in (ours, stock)),
-            (),
-        ),
+        (_TOOL / "participant-data", own_data, stock_data, ()),
         (merge.method, merge.document, {"test": stock, "results": [stock_result] * 2}, ()),
         (_ARCHIVER / "data-is-valid", {}, {"_url": "https://archive.example.net/"}, ()),
     ]
     return [
-        (Call(method, own, words), Call(_TWINS[method.parent] / method.name, twins, words))
-        for method, own, twins, words in inputs
+        (Call(method, own, argv), Call(_TWINS[method.parent] / method.name, twins, argv))
+        for method, own, twins, argv in inputs
     ]
 
 

@@ -23,7 +23,7 @@ _SAMPLE_BYTES = 40 * 8
 _MOST_ENGINE_BYTES = 32 * MIB
 _MEMORY_RUNS = {
     "1 stream": "-t 1",
-    "256 streams at the sample limit": "-t 1.95 -P 256 --sample-interval 10ms",
+    "256 streams at the sample limit": "-t 1.95 -P 256 -b 1M --sample-interval 10ms",
     "256 UDP streams": "-t 1 -P 256 --udp -b 100M",
 }
 

@@ -126,3 +126,18 @@ def test_a_rate_above_the_links_speed_is_warned_of():
 def test_a_far_hosts_odd_accounts_break_nothing(odd):
     text = json.dumps(merged(ends(on_time(range(2000)), **odd)), allow_nan=False)
     assert "\\u001b" not in text
+
+
+@pytest.mark.parametrize(("busy_share", "limit"), [(0.1, "receive-window"), (0.95, "receiver-cpu")])
+def test_drops_in_the_socket_are_the_buffers_fault_unless_the_reader_was_busy(busy_share, limit):
+    source, dest = ends(on_time(number for number in range(2000) if number % 10 != 3))
+    table = dest["measurement"]["streams"][0]
+    table["dropped_datagrams"] = [count // 9 for count in table["datagrams"]]
+    table["cpu_us"] = [round(time_us * busy_share) for time_us in table["time_us"]]
+    table["buffer_bytes"] = [425_984] * len(table["time_us"])
+    result = merged([source, dest])
+    assert result["udp"]["receive-buffer-drops"] == 200
+    assert result["diagnosis"]["limit"] == limit
+    if limit == "receive-window":
+        (advice,) = result["diagnosis"]["advice"]
+        assert advice["spec"]["receive-buffer"] == int(advice["sysctl"][0]["value"]) > 425_984

@@ -17,6 +17,16 @@ from tcptune.plan import plan_trial
 from tcptune.report.text import format_text
 
 SECRET = {**os.environ, "TCPBENCH_SECRET": "0123456789abcdef" * 2, "TCPBENCH_CONFIG": os.devnull}
+#: Sends each large UDP frame again. veth leaves the checksum unfinished, so the copy has none.
+DUPLICATOR = """
+import socket, sys
+tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+tap.bind((sys.argv[1], 3))
+print(flush=True)
+while frame := tap.recv(2000):
+    if len(frame) > 1400 and frame[23] == socket.IPPROTO_UDP:
+        tap.send(frame[:40] + bytes(2) + frame[42:])
+"""
 
 
 def udp(lab, **fields):
@@ -177,3 +187,18 @@ def test_the_stock_throughput_test_gets_its_own_udp_fields(plugins, lab):
     total = result["summary"]["summary"]
     assert 800 < total["sent"] <= 1001 and total["lost"] == 0 and 0 <= total["jitter"] < 20
     assert result["mtu"] == 1500 and "mss" not in result
+
+
+def test_a_rate_beyond_the_host_is_the_senders_cpu(lab):
+    result = udp(lab, bandwidth=10**12, zero_copy=False, buffer_length=64)
+    assert result["udp"]["offered-throughput"] < 10**10
+    assert result["diagnosis"]["limit"] == "sender-cpu"
+
+
+def test_duplicates_are_counted_and_not_delivered(lab):
+    argv = [sys.executable, "-c", DUPLICATOR, lab.interface]
+    with lab.popen("source", argv, stdout=subprocess.PIPE).stdout as ready:
+        ready.readline()
+        result = udp(lab, bandwidth=2_000_000)
+    assert result["udp"]["duplicates"] == pytest.approx(result["udp"]["sent"], rel=0.2)
+    assert result["throughput"] < 2.05e6 and result["udp"]["lost"] == 0

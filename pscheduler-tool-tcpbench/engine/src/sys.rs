@@ -83,7 +83,7 @@ fn message_header(
 unsafe fn ancillary_item<T>(header: &libc::msghdr, level: c_int, kind: c_int) -> Option<T> {
     let mut next = libc::CMSG_FIRSTHDR(header);
     while let Some(item) = next.as_ref() {
-        let is_whole = item.cmsg_len as usize >= libc::CMSG_LEN(size_of::<T>() as _) as usize;
+        let is_whole = item.cmsg_len >= libc::CMSG_LEN(size_of::<T>() as _) as _;
         if (item.cmsg_level, item.cmsg_type) == (level, kind) && is_whole {
             return Some(libc::CMSG_DATA(next).cast::<T>().read_unaligned());
         }

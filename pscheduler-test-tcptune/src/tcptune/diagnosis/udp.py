@@ -155,7 +155,7 @@ def _summary(trial: Trial, result: Json, limit: str, share: float) -> str:
         sender=trial.host(trial.sender), receiver=trial.host(trial.receiver)
     )
     if limit == limits.SENDER_APPLICATION:
-        cause = "the bandwidth that was asked for"
+        cause = "the test's own bandwidth setting"
     return f"{rates}, held by {cause} for {share:.0%} of the time."
 
 

@@ -55,7 +55,7 @@ class Aligned:
         column = self._table[name]
         if self._is_complete:
             return column[1 : len(self._rows) + 1]
-        return [column[row] for row in self._rows]
+        return list(map(column.__getitem__, self._rows))
 
     def increase(self, name: str) -> list[int]:
         """How much a counter grew from one tick's sample to the next's."""

@@ -31,7 +31,13 @@ class Tally:
     def summary(self) -> Json | None:
         """None if the run ended within `omit`."""
         omit_ms = self._timeline.omit_ms
-        return self._span(omit_ms, self._last_ms) if self._last_ms > omit_ms else None
+        if self._last_ms <= omit_ms:
+            return None
+        whole = self._span(omit_ms, self._last_ms)
+        # In an interval, the stock `result-format` would print this in a column with no heading.
+        for one in (*whole["streams"], whole["summary"]):
+            one["receiver-throughput-bits"] = one["throughput-bits"]
+        return whole
 
     def _span(self, start_ms: int, end_ms: int) -> Json:
         first, after = self._count_until[start_ms], self._count_until[end_ms]
@@ -43,12 +49,7 @@ class Tally:
 
         def amounts(size_bytes: int) -> Json:
             bps = size_bytes * 8000 / (end_ms - start_ms)
-            return {
-                **when,
-                "throughput-bytes": size_bytes,
-                "throughput-bits": bps,
-                "receiver-throughput-bits": bps,
-            }
+            return {**when, "throughput-bytes": size_bytes, "throughput-bits": bps}
 
         streams = []
         for number, (totals, series) in enumerate(zip(self._delivered_bytes, self._series)):
