@@ -35,6 +35,7 @@ def opened(browser, path, width_px=1100, **device):
     page.on("pageerror", lambda error: faults.append(str(error)))
     page.on("request", lambda ask: ask.url == path.as_uri() or faults.append(ask.url))
     try:
+        page.set_default_timeout(60_000)
         page.goto(path.as_uri())
         if page.locator(".chart").count():
             page.wait_for_selector("body[data-drawn]")

@@ -88,7 +88,7 @@ def _total(end: Json) -> Json:
     if received.get("bytes"):
         total["receiver-throughput-bits"] = received["bits_per_second"]
     elif sent.get("packets") and sent.get("lost_packets"):
-        # Before 3.11 a UDP test has only the sender's rate.
+        # In older versions a UDP test has only the sender's rate.
         kept = 1 - sent["lost_packets"] / sent["packets"]
         total["receiver-throughput-bits"] = sent["bits_per_second"] * kept
     return total

@@ -44,7 +44,8 @@ def from_stock(stock: Json, spec: Json, known: Json, imported: Json) -> Json:
         result["error"] = str(stock.get("error") or "The file has no measurements.")
     if not intervals:
         return result
-    if "receiver-throughput-bits" in intervals[0]["summary"]:
+    # Only tcpbench gives each stream a receiver's rate, and all its counts are the receiver's.
+    if "receiver-throughput-bits" in ((stock.get("summary") or {}).get("streams") or [{}])[0]:
         result["imported"]["counts"] = "delivered"
     result.update(_course(intervals, spec), **{k: v for k, v in known.items() if v is not None})
     if not succeeded:

@@ -16,6 +16,7 @@ from tcptune.units import format_rate, format_size, format_time
 _FEWEST_INTERVALS = 5
 _SATURATED = 0.9
 _BUSY = 0.6
+_FULL = 0.85
 #: On a shorter path, a queue is too brief for slow start to notice.
 _LONG_RTT_S = 0.01
 #: These stop growing cwnd when a queue builds, so a cwnd well above rwnd shows there was none.
@@ -152,7 +153,9 @@ class _Run:
     def _queue(self) -> _Finding | None:
         deviations_s = [total / len(self._series) for total in self._steady("rtt-variance")]
         low_s = quantile(self._steady("rtt"), 0.3) - 2 * median(deviations_s)
-        if low_s < 1.1 * self._least_rtt_s + 0.002:
+        # A full window may be the limit even while other traffic adds some delay.
+        rise = 1.3 if self._fill("rwnd") >= _FULL else 1.1
+        if low_s < rise * self._least_rtt_s + 0.002:
             return None
         evidence = (
             f"The RTT stood at {format_time(self._rtt_s)}, though it was once "
@@ -162,7 +165,7 @@ class _Run:
 
     def _receive_window(self) -> _Finding | None:
         windows = self._steady("rwnd")
-        is_held = 0.85 <= self._fill("rwnd") <= 1.15 and max(windows) <= 1.1 * median(windows)
+        is_held = _FULL <= self._fill("rwnd") <= 1.15 and max(windows) <= 1.1 * median(windows)
         is_near_a_link = any(0.85 <= self._rate_bps / bps <= 1 for bps in _USUAL_LINKS_BPS)
         rules_out_queue = (
             self._congestion in _SEE_QUEUES
@@ -206,7 +209,7 @@ class _Run:
         return _Finding(limits.LOSS, evidence, advice)
 
     def _hints(self) -> list[str]:
-        if self._fill("rwnd") >= 0.85:
+        if self._fill("rwnd") >= _FULL:
             return [f"The receiver's window was full. {self._ping_words()}"]
         if mean(list(map(bool, self._steady("retransmits")))) >= 0.6:
             return ["Segments were sent again throughout: loss, a policer or a shallow queue."]

@@ -10,7 +10,7 @@ from tcptune.report.page import chart
 from tcptune.report.page.chart import Chart, Unit, fitting_unit, label, largest
 from tcptune.trials.task import describe_setting
 
-_ROW_PX = 34
+_ROW_PX = 40
 _FRAME_PX = 100
 #: The table has the rest.
 _MOST_BARS = 32

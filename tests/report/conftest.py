@@ -1,0 +1,75 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from support.lab import running_lab
+from tcpbench.cli.main import main
+from tcpbench.lab.path import Path
+from tcpbench.lab.runner import run_in_lab
+
+_PATH = Path(rtt_s=0.02, rate_bps=100e6)
+_LAB_RUNS = {
+    "clean": (_PATH, {"window-size": 65536, "link-rate": 10**8, "omit": "PT0.5S"}),
+    "lossy": (Path(rtt_s=0.02, rate_bps=100e6, loss=0.01), {"congestion": "reno"}),
+    "udp": (_PATH, {"udp": True, "bandwidth": 10**7}),
+    "sweep": (
+        _PATH,
+        {"duration": "PT0.3S", "sweep": {"window-size": [32768, 131072], "parallel": [1, 2]}},
+    ),
+    "search": (_PATH, {"tune": "PT6S"}),
+}
+_LOOPBACK_RUNS = {
+    "64 streams": "-P 64 -t 0.5 -b 1M",
+    "long": "-t 2.5 --sample-interval 1ms -b 50M",
+    "failed": "-C nosuch",
+}
+
+
+@pytest.fixture(scope="session")
+def measured():
+    """A fresh copy of a real result, by name. Each is measured once."""
+    texts = {}
+
+    def measure(name):
+        if name in _LOOPBACK_RUNS:
+            words = ["run", "--loopback", "--json", "--no-store", *_LOOPBACK_RUNS[name].split()]
+            return subprocess.run([sys.executable, "-m", "tcpbench", *words], stdout=-1).stdout
+        path, fields = _LAB_RUNS[name]
+        with running_lab(path) as lab:
+            timing = {} if "tune" in fields else {"duration": "PT1.5S"}
+            return json.dumps(run_in_lab(lab, {**timing, **fields}))
+
+    def result(name):
+        if name not in texts:
+            texts[name] = measure(name)
+        return json.loads(texts[name])
+
+    return result
+
+
+@pytest.fixture
+def tcpbench(monkeypatch, capsys):
+    """Runs the command, and gives its exit status, output and errors."""
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["tcpbench", *map(str, words)])
+        return (main(), *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def report(tcpbench, tmp_path):
+    """The path of the page for some documents."""
+
+    def write(*documents):
+        files = [tmp_path / f"{number}.json" for number in range(len(documents))]
+        for file, document in zip(files, documents):
+            file.write_text(json.dumps(document))
+        status, _, errors = tcpbench("report", *files, "-o", tmp_path / "page.html")
+        assert (status, errors) == (0, "")
+        return tmp_path / "page.html"
+
+    return write

@@ -1,0 +1,136 @@
+"""Results of iperf3 and of the stock throughput test."""
+
+import json
+import subprocess
+
+import pytest
+
+from support.lab import iperf3, need_program, running_lab
+from tcpbench.lab.path import Path
+from tcptune.foreign.recognise import as_result
+from tcptune.stock import stock_result
+
+MSS = 1448
+
+
+def verdict(document):
+    return as_result(document)["diagnosis"]["limit"]
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "truth"),
+    [
+        (Path(rtt_s=0.04, rate_bps=200e6), "-C cubic -w 128K", {"receive-window", "send-buffer"}),
+        (Path(rtt_s=0.01, rate_bps=20e6, queue_s=0.3), "-C reno -w 128K", {"bottleneck"}),
+        (Path(rtt_s=0.01, policer_bps=30e6), "-C reno", {"bottleneck"}),
+    ],
+    ids=["small window", "a window that stands in a queue", "policer"],
+)
+def test_a_real_file_gets_the_true_verdict_or_none(path, options, truth, report):
+    with running_lab(path) as lab:
+        document = iperf3(lab, *options.split(), "-t", 3, "-i", 0.5)
+    assert verdict(document) in {*truth, "inconclusive"}
+    result = as_result(document)
+    assert result["throughput"] == document["end"]["sum_received"]["bits_per_second"]
+    page = report(document).read_text()
+    assert "not bytes delivered" in page and '"name":"Written by the sender"' in page
+
+
+def test_the_omitted_time_comes_first():
+    with running_lab(None) as lab:
+        result = as_result(iperf3(lab, "-b", "10M", "-l", "8K", "-O", 1, "-t", 2, "-P", 2))
+    assert result["omit"] == pytest.approx(1, abs=0.2)
+    assert result["series"]["json"][1]["time"][-1] == pytest.approx(3, abs=0.3)
+    assert result["series"]["json"][1]["throughput"][-2] == pytest.approx(10e6, rel=0.3)
+
+
+def test_reverse_and_udp_files(report):
+    with running_lab(Path(rtt_s=0.002, loss=0.05)) as lab:
+        reverse = iperf3(lab, "-R", "-t", 1)
+        udp = iperf3(lab, "-u", "-b", "10M", "-t", 1)
+    page = report(reverse).read_text()
+    assert "192.0.2.2 \N{RIGHTWARDS ARROW} 192.0.2.1" in page and "--get-server-output" in page
+    assert "not bytes delivered" not in page
+    assert as_result(udp)["udp"]["lost"] == udp["end"]["sum"]["lost_packets"] > 0
+    assert "there is no verdict" in report(udp).read_text()
+
+
+def test_a_failed_iperf3_gets_a_report(report):
+    need_program("iperf3")
+    with running_lab(None) as lab:
+        argv = ["iperf3", "--json", "-c", lab.address("dest", 4)]
+        output = lab.run("source", argv, stdout=subprocess.PIPE).stdout
+    assert "iperf3 said: " in report(json.JSONDecoder().raw_decode(output.decode())[0]).read_text()
+
+
+def sketch(rates_mbps, rtts_ms, cwnds_kib, rwnd_kib=8192, resent=0, cpu=(1, 1), **test):
+    """The parts of an iperf3 file that the verdict reads. A short list repeats."""
+    streams = [
+        {
+            "end": second + 1.0,
+            "bytes": rates_mbps[second % len(rates_mbps)] * 125_000,
+            "rtt": rtts_ms[min(second, len(rtts_ms) - 1)] * 1000,
+            "snd_cwnd": cwnds_kib[second % len(cwnds_kib)] * 1024,
+            "snd_wnd": rwnd_kib * 1024,
+            "retransmits": resent,
+        }
+        for second in range(10)
+    ]
+    total = {"bytes": 1, "bits_per_second": sum(rates_mbps) / len(rates_mbps) * 1e6}
+    return {
+        "start": {"version": "iperf 3.12", "tcp_mss_default": MSS, "test_start": test},
+        "intervals": [{"streams": [one], "sum": one} for one in streams],
+        "end": {
+            "sum_sent": total,
+            "sum_received": total,
+            "sender_tcp_congestion": test.get("congestion", "cubic"),
+            "cpu_utilization_percent": dict(zip(("host_total", "remote_total"), cpu)),
+        },
+    }
+
+
+@pytest.mark.parametrize(
+    ("document", "limit"),
+    [
+        (sketch([50], [52], [680], rwnd_kib=340), "receive-window"),
+        (sketch([50], [52], [680], rwnd_kib=340, congestion="reno"), "inconclusive"),
+        (sketch([50], [52], [350], rwnd_kib=340), "inconclusive"),
+        (sketch([50], [52], [680], rwnd_kib=340, cpu=(1, 70)), "inconclusive"),
+        (sketch([94], [28], [680], rwnd_kib=340), "inconclusive"),
+        (sketch([45], [50, 73], [420]), "bottleneck"),
+        (sketch([15, 9, 5], [31], [57, 35, 25], resent=2), "loss"),
+        (sketch([28, 26, 25], [20], [100, 70, 57], resent=15), "inconclusive"),
+        (sketch([20], [23], [1152], target_bitrate=20_000_000), "sender-application"),
+        (sketch([20], [23], [1152], target_bitrate=90_000_000), "inconclusive"),
+        (sketch([20], [23], [1152], fqrate=20_000_000), "pacing"),
+        (sketch([9000], [1], [3000], cpu=(99, 40)), "sender-cpu"),
+        (sketch([9000], [1], [3000], cpu=(99, 40), reverse=1), "receiver-cpu"),
+        (sketch([9000], [1], [3000], cpu=(99, 99)), "inconclusive"),
+    ],
+)
+def test_each_rule_and_its_lookalikes(document, limit):
+    assert verdict(document) == limit
+
+
+def stock_record(result, **spec):
+    return {"test": {"type": "throughput", "spec": {"dest": "b", **spec}}, "result": result}
+
+
+def test_a_stock_result_of_our_tool_counts_delivered_bytes(measured, report):
+    own = measured("clean")
+    result = as_result(stock_record(stock_result(own, ""), omit="PT0.5S"))
+    assert (result["throughput"], result["omit"]) == (own["throughput"], 0.5)
+    assert result["series"]["json"][0]["time"] == [0.5, 1.5, 2.0]
+    assert "not bytes delivered" not in report(stock_result(own, "")).read_text()
+
+
+def test_a_stock_result_is_read_from_the_iperf3_output_in_its_diagnostics():
+    output = json.dumps(sketch([50], [52], [680], rwnd_kib=340), indent=1)
+    stock = {"succeeded": True, "diags": f"Participant 0:\niperf3 -c b\n\n{output}\n"}
+    assert verdict(stock_record(stock)) == "receive-window"
+
+
+def test_a_stock_result_without_the_receivers_rate_says_so(report):
+    span = {"start": 0, "end": 1, "throughput-bytes": 1000, "throughput-bits": 8000}
+    stock = {"succeeded": True, "intervals": [{"summary": span}], "summary": {"summary": span}}
+    assert "The rate at the top counts them too" in report(stock).read_text()

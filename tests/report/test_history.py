@@ -1,0 +1,136 @@
+"""`tcpbench history`, and `tcpbench report` on stored runs."""
+
+import csv
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tcpbench.cli.export import spreadsheet_cell
+from tcptune_telemetry.archive import ArchiveSpec, deliver
+
+
+@pytest.fixture
+def store(measured):
+    """Adds a run on a day of June 2025, whose id starts with `dayDD`."""
+
+    def add(day, mbps=100, limit="bottleneck", dest="b", who="ann@a", edit=None, **fields):
+        result = measured("clean" if mbps else "failed")
+        result.update({"start-time": f"2025-06-{day:02}T12:00:00.000+00:00", **fields})
+        if mbps:
+            result["throughput"], result["diagnosis"]["limit"] = mbps * 1e6, limit
+        if edit:
+            edit(result)
+        record = {
+            "id": f"day{day:02}-run",
+            "test": {"type": "tcptune", "spec": {"source": "a", "dest": dest}},
+            "task": {"detail": {"hints": {"requester": who}}},
+            "result": result,
+        }
+        assert deliver(record, ArchiveSpec({}, runs="all")).succeeded
+
+    return add
+
+
+@pytest.fixture
+def listed(tcpbench):
+    def rows(*words):
+        status, output, errors = tcpbench("history", "--json", *words)
+        assert (status, errors) == (0, "")
+        return {int(row["run_id"][3:5]): row for row in json.loads(output)}
+
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("words", "days"),
+    [
+        ("", [1, 2, 3, 4]),
+        ("--dest C", [2]),
+        ("--source b", []),
+        ("--since 2025-06-02 --until 2025-06-04", [2, 3]),
+        ("--requester BOB", [3]),
+        ("--requester ann@a --last 2", [2, 4]),
+        ("--limit Receive_Window", [3]),
+    ],
+)
+def test_filters(words, days, store, listed):
+    store(1)
+    store(2, dest="c")
+    store(3, limit="receive-window", who="bob@a")
+    store(4, mbps=None)
+    assert list(listed(*words.split())) == days
+
+
+def test_a_change_is_pointed_out_once_with_what_else_changed(store, listed, tcpbench):
+    def shrink(result):
+        result["hosts"]["json"]["dest"]["facts"]["sysctl"]["net.ipv4.tcp_rmem"] = "1 2 3"
+        result["min-rtt"] = 0.09
+
+    for day, mbps in enumerate((100, 108, None, 93), start=1):
+        store(day, mbps)
+    store(5, 9, dest="c")
+    store(6, 99, "inconclusive")
+    store(7, 30, "receive-window", edit=shrink)
+    store(8, 31, "receive-window", edit=shrink)
+    changes = {day: row["change"] for day, row in listed().items() if row["change"]}
+    assert changes == {
+        7: "The rate fell from 99.5 Mbit/s to 30.0 Mbit/s, and the limit changed from "
+        "bottleneck to receive-window."
+    }
+    output = tcpbench("history", "--since", "2025-06-07")[1]
+    assert "dest net.ipv4.tcp_rmem: " in output and " -> 1 2 3\n" in output
+    assert "-> 90.0 ms" in output and "tcpbench report day06-ru day07-ru" in output
+
+
+def test_tasks_that_take_turns_are_compared_with_their_own_kind(store, listed):
+    for day in range(1, 7):
+        store(day, 100 if day % 2 else 400, parallel=1 if day % 2 else 4)
+    assert [day for day, row in listed().items() if row["change"]] == [2]
+
+
+def test_one_run_is_shown_exported_and_drawn(store, tcpbench, measured):
+    store(1)
+    store(2, mbps=None)
+    assert "Verdict: bottleneck" in tcpbench("history", "DAY01")[1]
+    assert "modprobe" in tcpbench("history", "last")[1]
+    assert json.loads(tcpbench("history", "day01", "--json")[1])["result"]["throughput"] == 1e8
+    samples = csv.DictReader(io.StringIO(tcpbench("history", "day01", "--csv")[1]))
+    assert [int(row["cwnd"]) for row in samples] == measured("clean")["series"]["json"][0]["cwnd"]
+    assert "B: day02-ru" in tcpbench("report", "day01", "last", "-o", "-")[1]
+
+
+@pytest.mark.parametrize(
+    ("words", "phrase"),
+    [
+        ("day", "give more of it"),
+        ("nosuch", "has no run"),
+        ("--limit 10", "--last 10"),
+        ("--limit los", "try loss"),
+        ("--last 0", "1"),
+        ("--since 5", "like 2d"),
+        ("last --dest b", "one or the other"),
+        ("--store-dir /nonexistent", "no store"),
+    ],
+)
+def test_refusals(words, phrase, store, tcpbench):
+    store(1)
+    store(2)
+    status, _, errors = tcpbench("history", *words.split())
+    assert status == 2 and phrase in errors
+
+
+def test_a_strangers_text_is_harmless_in_a_spreadsheet_and_a_terminal(store, tcpbench):
+    store(1, dest="=1+1\x1b[2J", who="@SUM(A1)", warnings=["\x1b]0;title\x07"])
+    (row,) = csv.DictReader(io.StringIO(tcpbench("history", "--csv")[1]))
+    assert (row["dest"], row["requester"]) == ("'=1+1 [2J", "'@SUM(A1)")
+    assert (row["throughput_bps"], row["start_time"]) == ("100000000.0", "2025-06-01T12:00:00.000Z")
+    assert "\x1b" not in tcpbench("history")[1] + tcpbench("history", "last")[1]
+
+
+@given(st.text('=+-@;, \t\r\n"a1'))
+def test_no_cell_starts_a_formula_however_the_line_is_split(text):
+    parts = spreadsheet_cell(text).replace(";", ",").split(",")
+    assert not any(part.lstrip(' "').startswith(tuple("=+-@\t\r")) for part in parts)
