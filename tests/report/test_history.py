@@ -18,14 +18,16 @@ def store(measured):
 
     def add(day, mbps=100, limit="bottleneck", dest="b", who="ann@a", edit=None, **fields):
         result = measured("clean" if mbps else "failed")
-        result.update({"start-time": f"2025-06-{day:02}T12:00:00.000+00:00", **fields})
+        start = f"2025-06-{day:02}T12:00:00.000+00:00"
         if mbps:
+            result.update({"start-time": start, **fields})
             result["throughput"], result["diagnosis"]["limit"] = mbps * 1e6, limit
         if edit:
             edit(result)
         record = {
             "id": f"day{day:02}-run",
             "test": {"type": "tcptune", "spec": {"source": "a", "dest": dest}},
+            "schedule": {"start": start},
             "task": {"detail": {"hints": {"requester": who}}},
             "result": result,
         }

@@ -53,7 +53,8 @@ def _plotly_script() -> str:
         raise UserError(
             "The report's charts need plotly; install python3-plotly, or run `pip install plotly`."
         ) from None
-    return str(get_plotlyjs())
+    # Debian's copy has CRLF in places. A browser turns that into LF before it checks the hash.
+    return str(get_plotlyjs()).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _hash_source(script: str) -> str:
