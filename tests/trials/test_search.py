@@ -78,6 +78,14 @@ def test_pacing_wins_a_tie_by_sparing_retransmissions():
     assert 1e9 < search(resent=0.05)[1]["fq-rate"] < 1.06e9
 
 
+def test_a_setting_that_failed_is_not_tried_again():
+    task = plan_task({"dest": "b", "tune": "PT600S", "congestion": "reno"})
+    space = search_space(task, OFFER, OFFER, RTT_S, 0.5)
+    records = [{"spec": {}, **measure(task.trial, lossy_bps=1e7)}]
+    records.append({"spec": next_step(task, space, records, 9).fields, "succeeded": False})
+    assert next_step(task, space, records, 9).fields != records[1]["spec"]
+
+
 def test_the_senders_algorithms_count():
     only_reno = OFFER._replace(algorithms=("reno",))
     assert search({"reverse": True}, only_reno, OFFER, lossy_bps=1e7)[1]["congestion"] == "bbr"

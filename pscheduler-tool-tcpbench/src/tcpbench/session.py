@@ -162,8 +162,8 @@ class Lead(Session):
             return (
                 self.failure(trial, fault) if own["succeeded"] else failed_end(own["error"], True)
             )
-        result: Json = note.get("result", {}) if note.get("number", 0) == number else {}
-        return result
+        result = note.get("result") if note.get("number", 0) == number else None
+        return result if isinstance(result, dict) else {}
 
 
 class Listener(Session):

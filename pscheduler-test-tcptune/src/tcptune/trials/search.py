@@ -116,7 +116,7 @@ class _Search:
     def setting_of(self, record: Json) -> Setting:
         fields = record["spec"]
         return Setting(
-            fields.get("congestion", record.get("congestion")),
+            fields.get("congestion") or self._task.trial.congestion or record.get("congestion"),
             fields.get("parallel", self._task.trial.streams),
             fields.get("window-size"),
             fields.get("fq-rate"),

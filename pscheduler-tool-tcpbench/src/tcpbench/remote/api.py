@@ -122,7 +122,8 @@ def plain_refusal(text: str) -> str:
     if "forbidden by limits" in text[:20_000]:
         # A requirement's failing limits are listed among those that passed.
         failed = [line for line in lines if re.search(r"Limit .* failed", line)]
-        lines = [lines[0], *(failed or lines[-1:]), "Ask the site's operator what it allows."]
+        reasons = "; ".join(line.strip(" .") for line in failed or lines[-1:])
+        lines = [lines[0], f"{reasons}; ask the site's operator what it allows."]
     elif "None of the participants" in text[:20_000]:
         lines = _tools_reasons(lines) or lines
     words = printable(" ".join(filter(None, map(str.strip, lines)))) or "it gave no reason."
