@@ -15,7 +15,9 @@ import pytest
 from support.commands import free_port, tcpbench
 from support.results import assert_consistent
 from tcpbench.lab.runner import TCPBENCH
+from tcpbench.remote.api import Server
 from tcpbench.site import Site
+from tcptune.errors import UserError
 from tcptune.flags import spec_to_cli
 from tcptune.trials.task import plan_task
 
@@ -127,6 +129,15 @@ def test_a_search_goes_on_after_its_first_slot(server):
 def test_a_refusal_is_one_plain_line(server, words, phrase):
     done = tcpbench(*server.run, "--loopback", "--json", *words)
     assert done.returncode == 2 and phrase in done.stderr and done.stderr.count("\n") == 1
+
+
+def test_a_server_as_people_name_it():
+    typed = [" A.example ", "a.example:8443", "https://a.example/pscheduler/", "2001:db8::1"]
+    names = ["a.example", "a.example:8443", "a.example", "[2001:db8::1]"]
+    assert [Server(address).name for address in typed] == names
+    for address in ("", "a.example/b", "user@a.example", "a.example:x", "ftp://a.example", "[::1"):
+        with pytest.raises(UserError, match="not a server"):
+            Server(address)
 
 
 def test_a_server_that_is_not_there():

@@ -30,7 +30,7 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         message = message.removeprefix("argument ")
-        raise UserError(message if message.endswith(".") else f"{message}; see --help.")
+        raise UserError(message if message.endswith((".", "?")) else f"{message}; see --help.")
 
     def parse(self, words: Sequence[str]) -> argparse.Namespace:
         """Parse all of `words`. Long options may be in any letter case."""

@@ -96,7 +96,7 @@ class _Meter(Watcher):
         self._previous = own
         bps = (own["bytes"] - previous["bytes"]) * 8e6 / (own["time_us"] - previous["time_us"])
         length_s = self._trial.timeline.end_ms / 1000
-        text = f"{own['time_us'] / 1e6:.0f}/{length_s:g} s {format_rate(bps):>12}"
+        text = f"{own['time_us'] / 1e6:.1f}/{length_s:g} s {format_rate(bps):>12}"
         sender = progress["peer"] if self._trial.reverse else own
         if not sender["time_us"] or self._trial.udp:
             return text

@@ -50,7 +50,11 @@ class Server:
             is_valid = re.fullmatch(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:\d+)?", self._url.netloc, re.A)
         except ValueError:
             is_valid = None
-        if not is_valid or self._url.scheme not in ("https", "http"):
+        if (
+            not is_valid
+            or self._url.scheme not in ("https", "http")
+            or self._url.path.strip("/") not in ("", "pscheduler")
+        ):
             raise UserError(f"{quoted(address)} is not a server; give HOST or HOST:PORT.")
         self.host = self._url.hostname or ""
         self.name = self._url.netloc.lower()
