@@ -15,7 +15,7 @@ from tcptune.units import MIB, format_rate
 
 _ROUNDS = 3
 _MOST_DIFFERENCE = 0.03
-_LABS_AT_ONCE = 3
+_LABS_AT_ONCE = 4
 
 
 def _long_fat_path(receive_bytes: int, rate_bps: float | None = None) -> Run:

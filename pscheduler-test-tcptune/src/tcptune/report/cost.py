@@ -12,7 +12,11 @@ from tcptune.units import format_rate, format_size
 
 _share = "{:.0%}".format
 _count = "{:,.0f}".format
-_demand = "{:.3g} us/KiB".format
+
+
+def _demand(us_per_kib: float) -> str:
+    return (f"{us_per_kib:.3g}" if us_per_kib < 100 else _count(us_per_kib)) + " us/KiB"
+
 
 #: Each row's label, the part of the result and the key that it shows, and how.
 _ROWS: tuple[tuple[str, str, str, Callable[[Any], str]], ...] = (

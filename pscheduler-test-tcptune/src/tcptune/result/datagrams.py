@@ -81,7 +81,7 @@ def udp_figures(series: list[Series], omit_s: float, duration_s: float, size_byt
             ("reordered", "reordered"),
             ("duplicates", "duplicates"),
         )
-        if column in series[0]
+        if all(column in stream for stream in series)
     }
     figures: Json = {"datagram-size": size_bytes}
     if "sent" in totals:
@@ -93,4 +93,7 @@ def udp_figures(series: list[Series], omit_s: float, duration_s: float, size_byt
     if "lost" in totals:
         figures["loss"] = totals["lost"] / max(1, totals["sent"])
         totals["receive-buffer-drops"] = min(totals["receive-buffer-drops"], totals["lost"])
+    else:
+        # Without the sender's numbers the column holds the kernel's count, of batches.
+        totals.pop("receive-buffer-drops", None)
     return {**figures, **totals}

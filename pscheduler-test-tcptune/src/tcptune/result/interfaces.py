@@ -83,16 +83,10 @@ class InterfaceCheck:
         # On loopback the ACKs and every local program share the counter, and no link.
         if sender is None or "interface_bytes" not in usage or usage.get("is_loopback"):
             return None
-        packet_bytes = sender.call_bytes if self._is_udp else sender.tables[0]["mss_bytes"][-1]
-        wire_bytes = _total(sender, "bytes_sent", "bytes") * (
-            1 + _HEADER_BYTES / max(1, min(packet_bytes, self._mean_write_bytes(sender)))
-        )
-        # TCP goes on sending after the last sample, at up to twice its mean rate.
-        late_share = 2 * usage.get("counters_late_s", 0.0) / self._run_s
+        wire_bytes = self._wire_bytes(sender)
         excess_bytes = usage["interface_bytes"] - wire_bytes
         other_bps = excess_bytes * 8 / self._run_s
-        in_flight_bytes = _total(sender, "buffer_used_bytes") if late_share else 0
-        slack_bytes = wire_bytes * _TOLERANCE + min(wire_bytes * late_share, in_flight_bytes)
+        slack_bytes = wire_bytes * _TOLERANCE + self._late_bytes(sender, wire_bytes)
         if excess_bytes <= slack_bytes or other_bps < _LEAST_OTHER_BPS:
             return 0.0
         self.warnings.append(
@@ -101,9 +95,22 @@ class InterfaceCheck:
         )
         return other_bps
 
-    @staticmethod
-    def _mean_write_bytes(sender: Measurement) -> float:
-        return _total(sender, "bytes") / max(1, _total(sender, "calls"))
+    def _wire_bytes(self, sender: Measurement) -> float:
+        """The most that the test can have put on the wire by its last sample."""
+        payload_bytes = max(self._test_bytes, _total(sender, "bytes_sent", "bytes"))
+        full_bytes = sender.call_bytes if self._is_udp else sender.tables[0]["mss_bytes"][-1]
+        write_bytes = _total(sender, "bytes") / max(1, _total(sender, "calls"))
+        return float(payload_bytes * (1 + _HEADER_BYTES / max(1, min(full_bytes, write_bytes))))
+
+    def _late_bytes(self, sender: Measurement, wire_bytes: float) -> float:
+        """What TCP may have sent of its backlog before the counters were read."""
+        if self._is_udp:
+            return 0.0
+        window_bytes = _total(sender, "cwnd_segments") * sender.tables[0]["mss_bytes"][-1]
+        late_share = self._own.usage.get("counters_late_s", 0.0) / self._run_s
+        return float(
+            min(_total(sender, "unsent_bytes"), window_bytes + 2 * wire_bytes * late_share)
+        )
 
     def _speed_bps(self, facts: Json | None, rate_bps: float) -> float | None:
         speed_bps = Facts(facts).part("interface").amount("speed")
