@@ -53,8 +53,7 @@ def _plotly_script() -> str:
         raise UserError(
             "The report's charts need plotly; install python3-plotly, or run `pip install plotly`."
         ) from None
-    # Debian's copy has CRLF in places. A browser turns that into LF before it checks the hash.
-    return str(get_plotlyjs()).replace("\r\n", "\n").replace("\r", "\n")
+    return str(get_plotlyjs())
 
 
 def _hash_source(script: str) -> str:
