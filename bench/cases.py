@@ -6,6 +6,7 @@ import math
 import os
 import random
 from collections.abc import Callable
+from statistics import mean, median
 from typing import NamedTuple
 
 from tcpbench.lab.path import FRAMING_BYTES, Path
@@ -40,17 +41,18 @@ class Case(NamedTuple):
     def right_answers(self, result: Json) -> set[str]:
         """Whether drops or reordering hold TCP back is settled by the rate that it reached.
 
-        The rate is that of the run's second half. The verdict plays no part in this.
+        That is the mean of the run's second half and the median of all its intervals. Where they
+        do not agree on full or not full, either answer is right. The verdict plays no part in this.
         """
         if self.planted not in ("bottleneck", "loss", "reordering"):
             return {self.planted}
         rates = [one["summary"]["throughput-bits"] for one in result["intervals"]["json"]]
         late = rates[len(rates) // 2 :]
-        share = sum(late) / len(late) / self.payload_capacity_bps()
+        shares = [bps / self.payload_capacity_bps() for bps in (mean(late), median(rates))]
         held_by = "reordering" if self.planted == "reordering" else "loss"
-        if share >= _FULL_SHARE:
+        if min(shares) >= _FULL_SHARE:
             return {"bottleneck"}
-        return {held_by} if share < _NOT_FULL_SHARE else {held_by, "bottleneck"}
+        return {held_by} if max(shares) < _NOT_FULL_SHARE else {held_by, "bottleneck"}
 
 
 class _Draft:

@@ -81,11 +81,12 @@ class Evidence:
         ]
 
     def _send_buffer(self) -> list[str]:
-        size_bytes = self._stretch.summed_median("send-buffer")
+        in_flight_bytes = sum(mean(stream.levels("unacked")) for stream in self._stretch.streams)
+        is_overfull = in_flight_bytes > 1.1 * self._stretch.summed_median("send-buffer")
+        state = "overfilled, as Linux allows a ready writer," if is_overfull else "all in flight,"
         return [
-            f"The send buffer was {format_size(size_bytes)}, with {self._size('unacked')} in "
-            f"flight and nothing left to send; {self._per_round_trip(size_bytes)}, less the "
-            "kernel's overhead.",
+            f"The send buffer of {self._size('send-buffer')} was {state} with "
+            f"{self._size('unsent')} left to send; {self._per_round_trip(in_flight_bytes)}.",
             f"cwnd ({self._size('cwnd')}) and the receiver's window ({self._size('rwnd')}) "
             "had room.",
         ]

@@ -24,6 +24,7 @@ _FULL_SHARE = 0.85
 #: A link that is never idle delivers within this much of its rate, in every tenth of a second.
 _LINK_DEVIATION = 0.025
 _FLATNESS_BIN_S = 0.1
+_NEAR_TOP = 0.82
 #: BBR keeps its rate up to about this much loss.
 _BBR_LOSS_TOLERANCE = 0.12
 _BBR_STARTUP_GAIN = 2.0
@@ -56,8 +57,11 @@ class PathHistory:
 
     def is_full_despite_window(self, stretch: Stretch) -> bool:
         """Whether a window that is used up only sets the length of a queue."""
+        return has_queue(stretch) and (self._is_flat or self._is_too_long_for_jitter(stretch))
+
+    def _is_too_long_for_jitter(self, stretch: Stretch) -> bool:
         is_long = queue_delay_s(stretch) > 0.6 * self._flow.min_rtt_s + 2 * QUEUE_FLOOR_S
-        return has_queue(stretch) and (self._is_flat or (is_long and not self._is_reordered))
+        return is_long and not self._is_reordered
 
     def limit(self, stretch: Stretch) -> str:
         """For a stretch that congestion control held."""
@@ -92,7 +96,7 @@ class PathHistory:
 
     def _is_queueing(self, stretch: Stretch) -> bool:
         may_be_jitter = not self._flow.is_bbr and (self._is_reordered or self._rate_follows_window)
-        return has_queue(stretch) and (self._is_flat or not may_be_jitter)
+        return self.is_full_despite_window(stretch) if may_be_jitter else has_queue(stretch)
 
     def _bbr_limit(self, stretch: Stretch) -> str:
         if stretch.typical("bbr-pacing-gain") > _BBR_STARTUP_GAIN:
@@ -163,11 +167,28 @@ class PathHistory:
         if len(spans) < 4 or events < 2:
             return False
         rates = list(map(_new_data_bps, spans))
-        if _deviation(rates) < 0.1 / math.sqrt(events):
+        if _deviation(rates) < (0.2 if self._is_delayed else 0.1) / math.sqrt(events):
             return True
-        # Drops that come in long runs, whenever the rate touches one level, say the same.
+        # So do drops that come in long runs, or mostly when the rate touches one level.
         run_length = mean([span.total("retransmits") for span in spans]) / events
-        return run_length >= 5 and mean(rates) >= 0.88 * quantile(rates, 0.9)
+        is_overrun = run_length >= 5 or self._drops_follow_rate
+        return is_overrun and mean(rates) >= _NEAR_TOP * quantile(rates, 0.8)
+
+    @cached_property
+    def _drops_follow_rate(self) -> bool:
+        """Under random loss it is the other way round: the rate is high when drops are few."""
+        spans = sorted(self._spans[1:], key=_new_data_bps)
+        half = len(spans) // 2
+        slow, fast = (
+            [(span.total("retransmits"), span.sent_bytes) for span in part]
+            for part in (spans[:half], spans[-half:])
+        )
+        (slow_drops, slow_bytes), (fast_drops, fast_bytes) = (
+            map(sum, zip(*p)) for p in (slow, fast)
+        )
+        expected = (slow_drops + fast_drops) * ratio(fast_bytes, slow_bytes + fast_bytes)
+        # Three standard deviations of a fair split.
+        return bool(fast_drops - expected > 1.5 * math.sqrt(slow_drops + fast_drops))
 
     @cached_property
     def _is_nearly_lossless(self) -> bool:

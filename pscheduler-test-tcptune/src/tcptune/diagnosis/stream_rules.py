@@ -6,6 +6,7 @@ flight against each window, and what waits in each buffer.
 
 from __future__ import annotations
 
+from tcptune.buffers import autotuning_limits
 from tcptune.diagnosis import limits
 from tcptune.diagnosis.flow import Flow, StreamStretch, Stretch, mean, median, ratio
 
@@ -22,6 +23,8 @@ _FULL_SEND_BUFFER = 0.55
 _STARVED_SHARE = 0.4
 #: An autotuned buffer that grows by this much in a stretch is still ramping up.
 _GROWING = 1.1
+_OFFLOADED_BYTES = 256 << 10
+_AUTOTUNING_ROUND_TRIPS = 12
 
 
 def program_limit(flow: Flow, stream: StreamStretch) -> str | None:
@@ -30,8 +33,11 @@ def program_limit(flow: Flow, stream: StreamStretch) -> str | None:
     if trial.read_bps and rate_bps >= _REACHED * trial.read_bps:
         return limits.RECEIVER_APPLICATION
     if stream.median_ratio("unread", "receive-buffer") > 0.25:
-        is_starved_of_cpu = not trial.read_bps or busy_share(stream, "receiver") >= _SATURATED
-        return limits.RECEIVER_CPU if is_starved_of_cpu else limits.RECEIVER_APPLICATION
+        # A sender that never has to wait is the limit, though the reader barely keeps up.
+        if mean(stream.levels("sender-cpu")) >= _SATURATED:
+            return limits.SENDER_CPU
+        is_short_of_cpu = not trial.read_bps or busy_share(stream, "receiver") >= _SATURATED
+        return limits.RECEIVER_CPU if is_short_of_cpu else limits.RECEIVER_APPLICATION
     if trial.write_bps and rate_bps >= _REACHED * trial.write_bps and is_starved(flow, stream):
         return limits.SENDER_APPLICATION
     if trial.pacing_bps and rate_bps >= 0.97 * trial.pacing_bps and not _fills_cwnd(stream):
@@ -52,22 +58,23 @@ def cpu_limit(stream: StreamStretch) -> str | None:
 def window_limit(flow: Flow, stretch: Stretch, stream: StreamStretch) -> str:
     """For a stream on a path that is not visibly full."""
     trial = flow.trial
-    if is_starved(flow, stream):
-        window_bytes = trial.application_window_bytes
-        if window_bytes and stream.median("unconfirmed") >= 0.85 * window_bytes:
-            return _if_it_adds_up(limits.APPLICATION_WINDOW, stream, window_bytes)
-        if stream.median_ratio("send-buffer-used", "send-buffer") >= _FULL_SEND_BUFFER:
-            if stream.growth("send-buffer") > _GROWING:
-                return limits.RAMP_UP
-            return _if_it_adds_up(limits.SEND_BUFFER, stream, stream.median("send-buffer"))
-        if trial.write_bps and stream.cruising_bps >= 0.75 * trial.write_bps:
-            return limits.SENDER_APPLICATION
-        if not _fills_cwnd(stream):
-            return (
-                limits.SENDER_CPU if busy_share(stream, "sender") >= _BUSY else limits.INCONCLUSIVE
-            )
+    has_nothing, window_bytes = is_starved(flow, stream), trial.application_window_bytes
+    if has_nothing and window_bytes and stream.median("unconfirmed") >= 0.85 * window_bytes:
+        return _if_it_adds_up(limits.APPLICATION_WINDOW, stream, window_bytes)
+    fill = stream.median_ratio("send-buffer-used", "send-buffer")
+    # TCP may hold back one offloaded packet, to send it whole.
+    has_little = stream.median("unsent") < min(_OFFLOADED_BYTES, 0.05 * stream.median("unacked"))
+    if (has_nothing and fill >= _FULL_SEND_BUFFER) or (has_little and fill >= 1):
+        if stream.growth("send-buffer") > _GROWING:
+            return limits.RAMP_UP
+        return _if_it_adds_up(limits.SEND_BUFFER, stream, stream.median("send-buffer"))
+    if has_nothing and trial.write_bps and stream.cruising_bps >= 0.75 * trial.write_bps:
+        return limits.SENDER_APPLICATION
+    if has_nothing and not _fills_cwnd(stream) and not _fills_rwnd(stretch, stream):
+        return limits.SENDER_CPU if busy_share(stream, "sender") >= _BUSY else limits.INCONCLUSIVE
     if _fills_rwnd(stretch, stream):
-        if max(stream.growth("receive-buffer"), stream.growth("rwnd") / 1.2) > _GROWING:
+        growth = max(stream.growth("receive-buffer"), stream.growth("rwnd") / 1.2)
+        if growth > _GROWING or _autotuning_has_yet_to_act(stretch, stream):
             return limits.RAMP_UP
         return _if_it_adds_up(limits.RECEIVE_WINDOW, stream, stream.median("unacked"))
     at_cap = trial.pacing_bps and stream.median("pacing-rate") >= 0.97 * trial.pacing_bps
@@ -97,6 +104,16 @@ def _fills_rwnd(stretch: Stretch, stream: StreamStretch) -> bool:
     columns = zip(stream.levels("unacked"), stream.levels("rwnd"), stream.levels("mss"))
     # TCP sends whole segments, so up to one stays unused.
     return median([ratio(unacked + mss, rwnd or 1) for unacked, rwnd, mss in columns]) >= 0.9
+
+
+def _autotuning_has_yet_to_act(stretch: Stretch, stream: StreamStretch) -> bool:
+    """The receiver enlarges its buffer only some round trips after the window first binds."""
+    flow, receiver = stretch.flow, stretch.flow.trial.receiver
+    if flow.trial.asked_receive_buffer_bytes(receiver):
+        return False
+    known = autotuning_limits(flow.fact(receiver, "sysctl", "net.ipv4.tcp_rmem"))
+    has_room = known is None or stream.median("receive-buffer") < known[2]
+    return has_room and stretch.start_s < _AUTOTUNING_ROUND_TRIPS * flow.min_rtt_s
 
 
 def _if_it_adds_up(limit: str, stream: StreamStretch, window_bytes: float) -> str:

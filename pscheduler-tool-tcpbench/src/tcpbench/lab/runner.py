@@ -64,7 +64,10 @@ def apply_advice(lab: Lab, fields: Json, advice: Json) -> Json:
 def lab_for(run: Run) -> Iterator[Lab]:
     with Lab(run.path) as lab:
         if run.ssthresh_segments:
-            lab.set_sysctl("source", "net.ipv4.tcp_no_ssthresh_metrics_save", "0")
+            for name in ("net.ipv4.tcp_no_metrics_save", "net.ipv4.tcp_no_ssthresh_metrics_save"):
+                lab.set_sysctl("source", name, "0")
             route = ["ip", "route", "add", lab.address("dest"), "dev", lab.interface]
             lab.run("source", [*route, "ssthresh", "lock", str(run.ssthresh_segments)], check=True)
+            # The kernel applies the route's value only once it remembers a connection.
+            run_in_lab(lab, {"duration": "PT0.1S", "bandwidth": 1_000_000})
         yield lab

@@ -117,11 +117,11 @@ PAPER_SCENARIOS = {
         "1.26 Gbit/s",
     ),
     "chen-small-cwnd": Scenario(
-        "a window that grows slowly from the start, as FreeBSD's did, 100 ms",
+        "reno with no slow start, for FreeBSD's slowly growing NewReno, 100 ms",
         (
             Run(
                 replace(_CHEN, **_buffers(1_860_000, 16 * MIB)),
-                {"congestion": "cubic", "duration": "PT30S"},
+                {"congestion": "reno", "duration": "PT30S"},
                 published="62 Mbit/s, ending at 148",
                 ssthresh_segments=20,
             ),
