@@ -43,6 +43,15 @@ def _new_data_bps(stretch: Stretch) -> float:
     return (stretch.sent_bytes - stretch.total("bytes-retransmitted")) * 8 / stretch.seconds
 
 
+def _delivery_rates_bps(stretch: Stretch) -> list[float]:
+    return list(map(sum, zip(*(stream.counts("delivery-rate") for stream in stretch.streams))))
+
+
+def _path_bps(stretch: Stretch) -> float:
+    """The throughput, unless a backlog behind a repaired loss swelled it."""
+    return min(stretch.throughput_bps, max(_delivery_rates_bps(stretch), default=math.inf))
+
+
 class PathHistory:
     """What the whole run says of the path. One stretch is too short to tell."""
 
@@ -76,7 +85,7 @@ class PathHistory:
         if self.capacity_bps and stretch.throughput_bps >= _FULL_SHARE * self.capacity_bps:
             return limits.BOTTLENECK
         if self._is_reordered:
-            return limits.REORDERING
+            return limits.BOTTLENECK if self._delay_follows_window else limits.REORDERING
         # With next to no drops, even a short or unsteady queue is the only explanation left.
         is_delayed = stretch.typical("rtt") > 1.3 * self._flow.min_rtt_s + 2e-4
         if self._is_nearly_lossless and is_delayed and not self._rate_follows_window:
@@ -96,7 +105,9 @@ class PathHistory:
 
     def _is_queueing(self, stretch: Stretch) -> bool:
         may_be_jitter = not self._flow.is_bbr and (self._is_reordered or self._rate_follows_window)
-        return self.is_full_despite_window(stretch) if may_be_jitter else has_queue(stretch)
+        if may_be_jitter and not self._delay_follows_window:
+            return self.is_full_despite_window(stretch)
+        return has_queue(stretch)
 
     def _bbr_limit(self, stretch: Stretch) -> str:
         if stretch.typical("bbr-pacing-gain") > _BBR_STARTUP_GAIN:
@@ -126,17 +137,20 @@ class PathHistory:
     @cached_property
     def _is_reordered(self) -> bool:
         """Most retransmissions were needless, and segments did arrive out of order."""
-        whole = self._whole
-        is_out_of_order = whole.total("out-of-order") + whole.total("reorderings") > 0
-        needless = whole.total("dsacks")
-        return is_out_of_order and needless >= max(2, 0.6 * whole.total("retransmits"))
+        flow = self._flow
+        # The real losses that end slow start can outnumber all that follows.
+        return any(
+            part.total("out-of-order") + part.total("reorderings") > 0
+            and part.total("dsacks") >= max(2, 0.6 * part.total("retransmits"))
+            for part in (self._whole, flow.part(flow.sample_count // 2, flow.sample_count))
+        )
 
     @cached_property
     def capacity_bps(self) -> float | None:
         """The rate at which the path was seen to queue, if it was."""
-        queued = [span.throughput_bps for span in self._spans if self._is_queueing(span)]
+        queued = [_path_bps(span) for span in self._spans if self._is_queueing(span)]
         if queued:
-            return max(median(queued), quantile([s.throughput_bps for s in self._spans], 0.8))
+            return max(median(queued), quantile(list(map(_path_bps, self._spans)), 0.8))
         return self._overshoot_bps()
 
     def _overshoot_bps(self) -> float | None:
@@ -152,8 +166,7 @@ class PathHistory:
             "retransmits"
         ):
             return None
-        rates = zip(*(stream.counts("delivery-rate") for stream in self._whole.streams))
-        return max(map(sum, rates), default=None)
+        return max(_delivery_rates_bps(self._whole), default=None)
 
     @cached_property
     def has_hard_ceiling(self) -> bool:
