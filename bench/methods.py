@@ -112,7 +112,7 @@ def _compare(plugins: Installation, pair: Pair) -> bool:
     most_share, rounds = (1.0, 10 * ROUNDS) if pair.method == "enumerate" else (0.5, ROUNDS)
     turns = [[plugins.call(*call, *pair.words)[1] for call in calls] for _ in range(rounds)]
     own_s, stock_s = map(median, zip(*turns))
-    is_met = own_s <= stock_s * most_share
+    is_met = bool(own_s <= stock_s * most_share)
     times = format_time(own_s), format_time(stock_s), f"{own_s / stock_s:.0%}"
     print_row(f"`{pair.plugin}/{pair.method}`", *times, f"{most_share:.0%}", outcome(is_met))
     return is_met
