@@ -12,7 +12,7 @@ from tcptune.spec import with_fields
 from tcptune.trials import recipe
 from tcptune.trials.compare import compare_settings
 from tcptune.trials.record import trial_record
-from tcptune.trials.search import winning_trials
+from tcptune.trials.search import carried_bps, winning_trials
 from tcptune.trials.space import space_from_json
 from tcptune.trials.task import Step, Task
 
@@ -128,11 +128,10 @@ def _search_figures(task: Task, records: list[Json], good: list[Json], shown: Js
         "sysctl": recipe.sysctl_changes([shown, records[0]]),
     }
     defaults = [one for one in records if one["setting"] == records[0]["setting"]]
-    if rates := [one["throughput"] for one in defaults if one["succeeded"]]:
-        default_bps = shown["throughput"] if shown in defaults else float(median(rates))
-        figures.update(
-            {"default-throughput": default_bps, "gain": shown["throughput"] / default_bps}
-        )
+    if rates := [carried_bps(one) for one in defaults if one["succeeded"]]:
+        default_bps = carried_bps(shown) if shown in defaults else float(median(rates))
+        figures["default-throughput"] = default_bps
+        figures["gain"] = carried_bps(shown) / default_bps
     return figures
 
 

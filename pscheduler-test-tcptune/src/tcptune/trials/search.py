@@ -50,7 +50,7 @@ class Tried(NamedTuple):
 
     @property
     def rate_bps(self) -> float:
-        return float(median(map(_rate_bps, self.records)))
+        return float(median(map(carried_bps, self.records)))
 
     @property
     def limit(self) -> str:
@@ -265,7 +265,7 @@ class _Search:
         return {"parallel": fewer} if fewer and not is_settled else {}
 
 
-def _rate_bps(record: Json) -> float:
+def carried_bps(record: Json) -> float:
     return float(record.get("carried-throughput") or record["throughput"])
 
 
