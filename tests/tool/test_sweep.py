@@ -102,7 +102,7 @@ def test_a_scheduled_sweep_fits_its_slot_on_fresh_connections(plugins):
         runs, (_, end) = plugins.start_runs(lab, test)
         ends = [answer_of(run) for run in runs.values()]
         assert time.time() < end
-        assert kernel_counters(lab, "source")["TcpActiveOpens"] == 1 + 2 * (1 + 3)
+        assert kernel_counters(lab, "dest")["TcpPassiveOpens"] == 1 + 2 * (1 + 3)
         result, without_dest = (plugins.merge(lab, test, [ends[0], it]) for it in (ends[1], None))
     assert result["best"]["spec"] == {"parallel": 3, "reverse": False}
     assert all(trial["succeeded"] for trial in result["trials"]["json"])
