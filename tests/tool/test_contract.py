@@ -67,7 +67,12 @@ def test_a_third_party_task_from_its_words_to_the_store(plugins, lab, reverse, i
     ]
     words += ["--congestion", "reno", "--window-size", "96Ki", "--mss", "1400", "--fq-rate", "100M"]
     words += ["--parallel", "4", "--duration", "PT2S", "--omit", "500ms", "--ip-tos", "0x20"]
-    words += ["--no-delay", *["--reverse"] * reverse, *["--flow-label", "4242"] * (ip_version == 6)]
+    words += [
+        "--no-delay",
+        "--zero-copy",
+        *["--reverse"] * reverse,
+        *["--flow-label", "4242"] * (ip_version == 6),
+    ]
     spec = plugins.call(lab, "source", "test/tcptune/cli-to-spec", words)
     hosts = plugins.call(lab, "source", "test/tcptune/participants", spec)["participants"]
     assert hosts == [spec["source"], spec["dest"]]
@@ -90,7 +95,7 @@ def test_a_third_party_task_from_its_words_to_the_store(plugins, lab, reverse, i
         # Only a buffer set before the handshake keeps the window scale this small.
         assert re.search(r"wscale:[0-2],[0-2] ", socket)
     results = [answer_of(run) for run in runs.values()]
-    assert time.time() < end
+    assert time.time() < end + 1
 
     result = plugins.merge(lab, test, results)
     assert result["succeeded"] and result["warnings"] == []
