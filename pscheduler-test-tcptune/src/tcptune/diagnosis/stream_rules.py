@@ -32,11 +32,12 @@ def program_limit(flow: Flow, stream: StreamStretch) -> str | None:
     trial, rate_bps = flow.trial, stream.cruising_bps
     if trial.read_bps and rate_bps >= _REACHED * trial.read_bps:
         return limits.RECEIVER_APPLICATION
-    if stream.median_ratio("unread", "receive-buffer") > 0.25:
+    is_reader_saturated = busy_share(stream, "receiver") >= _SATURATED
+    if stream.median_ratio("unread", "receive-buffer") > (0.1 if is_reader_saturated else 0.25):
         # A sender that never has to wait is the limit, though the reader barely keeps up.
         if mean(stream.levels("sender-cpu")) >= _SATURATED:
             return limits.SENDER_CPU
-        is_short_of_cpu = not trial.read_bps or busy_share(stream, "receiver") >= _SATURATED
+        is_short_of_cpu = not trial.read_bps or is_reader_saturated
         return limits.RECEIVER_CPU if is_short_of_cpu else limits.RECEIVER_APPLICATION
     if trial.write_bps and rate_bps >= _REACHED * trial.write_bps and is_starved(flow, stream):
         return limits.SENDER_APPLICATION
