@@ -7,8 +7,10 @@ TCPBENCH_TEST_COMMAND                      the requester's tcpbench; default: th
 
 import json
 import os
+import re
 import shlex
 import subprocess
+import time
 
 import pytest
 
@@ -47,7 +49,13 @@ def test_a_task_runs_with_its_options(direction):
 def test_the_text_form_and_the_archiving():
     output = task(ARCHIVE, "tcptune", "--bandwidth", "10M", *SHORT)
     assert "Mbit/s delivered" in output and "Send buf" in output
-    assert "To telemetry, Finished" in output
+    run_url = re.search(r"https://\S+/runs/[0-9a-f-]+", output)[0]
+    for _ in range(20):
+        argv = [*PSCHEDULER, "result", "--archivings", run_url]
+        if "To telemetry, Finished" in subprocess.check_output(argv, text=True):
+            return
+        time.sleep(1)
+    pytest.fail("the run was never archived")
 
 
 def test_a_failure_reaches_the_requester():
