@@ -12,6 +12,7 @@ from tcptune import Json
 from tcptune.arguments import Parser, typed
 from tcptune.audit import Need, findings
 from tcptune.errors import UserError, quoted
+from tcptune.options import MOST_STREAMS
 from tcptune.units import format_rate, format_size, format_time, parse_rate_bps, parse_seconds
 
 _WIDTH = 100
@@ -20,7 +21,6 @@ _ASSUMED_RATE_BPS = 10e9
 _ASSUMED_RTT_S = 0.1
 _RATES_BPS = (10e3, 100e12)
 _RTTS_S = (1e-6, 10.0)
-_MOST_STREAMS = 256
 
 
 def main(words: list[str]) -> int:
@@ -78,8 +78,8 @@ def _rtt(text: str) -> float:
 
 def _streams(text: str) -> int:
     digits = text.strip()
-    if not (digits.isdecimal() and len(digits) < 10 and 1 <= int(digits) <= _MOST_STREAMS):
-        raise UserError(f"{quoted(text)} is not a number of streams; give 1 to {_MOST_STREAMS}.")
+    if not (digits.isdecimal() and len(digits) < 10 and 1 <= int(digits) <= MOST_STREAMS):
+        raise UserError(f"{quoted(text)} is not a number of streams; give 1 to {MOST_STREAMS}.")
     return int(digits)
 
 
