@@ -12,7 +12,10 @@ Value = TypeVar("Value")
 
 
 class Parser(argparse.ArgumentParser):
-    """An argument parser that raises UserError, and suggests a misspelt option."""
+    """An argument parser that raises UserError, and suggests a misspelt option.
+
+    `cures` holds what to say of an unknown word; under "", of any word without a dash.
+    """
 
     def __init__(self, prog: str, description: str, epilog: str = "", add_help: bool = True):
         super().__init__(
@@ -27,6 +30,7 @@ class Parser(argparse.ArgumentParser):
                 prog, max_help_position=34, width=100
             ),
         )
+        self.cures: dict[str, str] = {}
 
     def error(self, message: str) -> NoReturn:
         message = message.removeprefix("argument ")
@@ -34,13 +38,27 @@ class Parser(argparse.ArgumentParser):
 
     def parse(self, words: Sequence[str]) -> argparse.Namespace:
         """Parse all of `words`. Long options may be in any letter case."""
-        arguments, unknown = self.parse_known_args([_plain_flag(word) for word in words])
+        arguments, unknown = self.parse_known_args([self._plain_flag(word) for word in words])
         if unknown:
-            flag = unknown[0].partition("=")[0]
-            guess = did_you_mean(flag, self._option_string_actions)
-            cure = f"did you mean {guess}?" if guess else "--help lists the options."
-            raise UserError(f"{quoted(flag)} is not an option; {cure}")
+            word = unknown[0].partition("=")[0]
+            raise UserError(f"{quoted(word)} is not an option; {self._cure(word)}")
         return arguments
+
+    def _cure(self, word: str) -> str:
+        if word in self.cures:
+            return self.cures[word]
+        if guess := did_you_mean(word, self._option_string_actions):
+            return f"did you mean {guess}?"
+        general = "--help lists the options."
+        return general if word.startswith("-") else self.cures.get("", general)
+
+    def _plain_flag(self, word: str) -> str:
+        flag, equals, value = word.partition("=")
+        flag = flag.strip().lower().replace("_", "-")
+        # argparse would read -udp as -u -d p.
+        if f"-{flag}" in self._option_string_actions and flag.startswith("-"):
+            return f"-{flag}{equals}{value}"
+        return flag + equals + value if word.startswith("--") else word
 
 
 def typed(parse: Callable[[str], Value]) -> Callable[[str], Value]:
@@ -53,10 +71,3 @@ def typed(parse: Callable[[str], Value]) -> Callable[[str], Value]:
             raise argparse.ArgumentTypeError(str(error)) from None
 
     return convert
-
-
-def _plain_flag(word: str) -> str:
-    if not word.startswith("--"):
-        return word
-    flag, equals, value = word.partition("=")
-    return flag.strip().lower().replace("_", "-") + equals + value

@@ -9,6 +9,7 @@ from typing import Any
 from tcptune import Json
 from tcptune.arguments import Parser, typed
 from tcptune.errors import UserError
+from tcptune.habits import CURES
 from tcptune.kinds import Sweep, Switch
 from tcptune.options import GROUPS, OPTIONS, REFUSED, SPEC_SCHEMA_VERSION
 from tcptune.spec import refusal
@@ -38,6 +39,7 @@ class _AddToSweep(argparse.Action):
 
 def add_spec_flags(parser: Parser) -> None:
     """Give `parser` a flag for every field of the spec."""
+    parser.cures.update(CURES)
     for title, options in GROUPS.items():
         group = parser.add_argument_group(title)
         for name, kind, text, flags, off_flag in options:

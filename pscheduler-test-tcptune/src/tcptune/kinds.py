@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from tcptune import Json, units
 from tcptune.errors import UserError, did_you_mean, quoted
@@ -27,6 +27,10 @@ class Kind:
 
     def schema(self) -> Json:
         raise NotImplementedError
+
+    def limits(self) -> str:
+        """The lowest and the highest value, as they are typed. Empty if it has no order."""
+        return ""
 
 
 class Switch(Kind):
@@ -73,6 +77,29 @@ class Address(Text):
         bracketed = re.fullmatch(r"\[(.*)\]", word.strip())
         return bracketed[1] if bracketed else word.strip()
 
+    def check(self, value: object) -> str:
+        """The resolver would take 192.0.2 for 192.0.0.2, and 192.0.2.010 for 192.0.2.8."""
+        host = super().check(value)
+        if literal_ip_version(host):
+            from ipaddress import ip_address
+
+            try:
+                address = ip_address(host)
+            except ValueError:
+                raise UserError(
+                    f"{quoted(host)} is not an IP address; write it like 192.0.2.1 or 2001:db8::1."
+                ) from None
+            if mapped := getattr(address, "ipv4_mapped", None):
+                return str(mapped)
+        return host
+
+
+def literal_ip_version(host: str) -> int | None:
+    """None for a name."""
+    if ":" in host:
+        return 6
+    return 4 if re.fullmatch(r"[0-9]+(\.[0-9]+)+", host) else None
+
 
 class Keyword(Text):
     """A name that the kernel knows in lower case."""
@@ -93,17 +120,22 @@ class Choice(Keyword):
 
 
 class Integer(Kind):
+    """`below` and `beyond` are hints for a value that is too low, or too high."""
+
     metavar = "N"
 
-    def __init__(self, lowest: int, highest: int, beyond: str = "") -> None:
+    def __init__(self, lowest: int, highest: int, beyond: str = "", below: str = "") -> None:
         self._lowest = lowest
         self._highest = highest
         self._beyond = beyond
+        self._below = below
 
     def parse(self, word: str) -> int:
         cleaned = word.strip().lower()
         if not re.fullmatch(r"[+-]?[0-9]{1,20}|0x[0-9a-f]{1,16}", cleaned):
-            raise UserError(f"{quoted(word)} is not a whole number; give {self._range()}.")
+            raise UserError(
+                f"{quoted(word)} is not a whole number; give a value from {self.limits()}."
+            )
         return int(cleaned, 16 if cleaned.startswith("0x") else 10)
 
     def check(self, value: object) -> int:
@@ -116,24 +148,45 @@ class Integer(Kind):
                 f"from {self._lowest} to {self._highest}."
             )
         if not self._lowest <= value <= self._highest:
-            why = f" ({self._beyond})" if self._beyond and value > self._highest else ""
-            raise UserError(f"{quoted(value)} is out of range; give {self._range()}{why}.")
+            hint = self._beyond if value > self._highest else self._below
+            raise UserError(
+                f"{quoted(value)} is out of range; give a value from {self.limits()}"
+                + (f" ({hint})." if hint else ".")
+            )
         return value
 
     def schema(self) -> Json:
         return {"type": "integer", "minimum": self._lowest, "maximum": self._highest}
 
-    def _range(self) -> str:
-        return f"a value from {self.spell(self._lowest)} to {self.spell(self._highest)}"
+    def limits(self) -> str:
+        return f"{self.spell(self._lowest)} to {self.spell(self._highest)}"
+
+
+class TosByte(Integer):
+    """The whole byte. On a command line, also the name of a DSCP, which is its upper six bits."""
+
+    _DSCPS: ClassVar[dict[str, int]] = {
+        "le": 1,
+        "ef": 46,
+        **{f"cs{rank}": 8 * rank for rank in range(8)},
+        **{f"af{rank}{drop}": 8 * rank + 2 * drop for rank in (1, 2, 3, 4) for drop in (1, 2, 3)},
+    }
+
+    def __init__(self) -> None:
+        super().__init__(0, 255)
+
+    def parse(self, word: str) -> int:
+        dscp = self._DSCPS.get(word.strip().lower())
+        return super().parse(word) if dscp is None else dscp << 2
 
 
 class Quantity(Integer):
     """A size or a rate, which may be typed with a prefix and a unit."""
 
     def __init__(
-        self, metavar: str, parse: Callable[[str], int], lowest: int, highest: int, beyond: str = ""
+        self, metavar: str, parse: Callable[[str], int], lowest: int, highest: int, **hints: str
     ) -> None:
-        super().__init__(lowest, highest, beyond)
+        super().__init__(lowest, highest, **hints)
         self.metavar = metavar
         self._parse = parse
 
@@ -156,10 +209,13 @@ class CpuList(Kind):
     def parse(self, word: str) -> list[int]:
         cpus: list[int] = []
         for item in re.split(r"[\s,]+", re.sub(r"\s*-\s*", "-", word.strip(" ,[]"))):
-            first, _, last = item.partition("-")
-            low, high = (self._cpu.check(self._cpu.parse(end)) for end in (first, last or first))
-            cpus += range(min(low, high), max(low, high) + 1)
-            self.check(cpus)
+            ends = item.split("-", 1)
+            if not all(ends):
+                raise UserError(f"{quoted(word)} is not a list of CPUs; write it like 0,2,8-11.")
+            numbers = [self._cpu.check(self._cpu.parse(end)) for end in ends]
+            cpus += range(min(numbers), max(numbers) + 1)
+            if len(cpus) > self._MOST:
+                raise UserError(f"{quoted(word)} is over {self._MOST} CPUs; list fewer.")
         return cpus
 
     def spell(self, value: Any) -> str:
@@ -174,6 +230,9 @@ class CpuList(Kind):
 
     def schema(self) -> Json:
         return {"type": "array", "items": self._cpu.schema(), "minItems": 1, "maxItems": self._MOST}
+
+    def limits(self) -> str:
+        return self._cpu.limits()
 
 
 class IpVersion(Kind):
@@ -218,11 +277,13 @@ class Duration(Kind):
     def schema(self) -> Json:
         return {"type": "string", "pattern": units.ISO_DURATION_PATTERN}
 
+    def limits(self) -> str:
+        return " to ".join(map(units.iso_duration, (self._lowest_s, self._highest_s)))
+
     def _seconds(self, value: object) -> float:
         seconds = units.parse_iso_seconds(value if isinstance(value, str) else quoted(value))
         if not self._lowest_s <= seconds <= self._highest_s:
-            lowest, highest = map(units.iso_duration, (self._lowest_s, self._highest_s))
-            raise UserError(f"{quoted(value)} is out of range; give {lowest} to {highest}.")
+            raise UserError(f"{quoted(value)} is out of range; give {self.limits()}.")
         return seconds
 
 

@@ -35,9 +35,20 @@ _SWITCH = kinds.Switch()
 _SEND_METHOD = kinds.Choice("copy", "splice", "msg-zerocopy")
 _CPU = kinds.Integer(0, 8191)
 _DAY_S = 86400
-_RATE = kinds.Quantity("RATE", parse_rate_bps, 1000, 10 * 10**12)
+_RATE = kinds.Quantity(
+    "RATE",
+    parse_rate_bps,
+    1000,
+    10 * 10**12,
+    below="a bare number is bit/s; TCP has no limit unless you give one, and UDP needs one",
+)
 _WINDOW = kinds.Quantity(
-    "SIZE", parse_size_bytes, KIB, 2 * GIB, "TCP's window ends at 1 GiB, so add streams instead"
+    "SIZE",
+    parse_size_bytes,
+    KIB,
+    2 * GIB,
+    below="a bare number is bytes; leave it out for autotuning",
+    beyond="TCP's window ends at 1 GiB, so add streams instead",
 )
 
 GROUPS: dict[str, tuple[Option, ...]] = {
@@ -77,7 +88,7 @@ GROUPS: dict[str, tuple[Option, ...]] = {
         ),
         Option("parallel", kinds.Integer(1, MOST_STREAMS), "streams; default 1", ("-P",)),
         Option("no-delay", _SWITCH, "turn Nagle's algorithm off", (), "--nagle"),
-        Option("ip-tos", kinds.Integer(0, 255), "the TOS byte or IPv6 traffic class"),
+        Option("ip-tos", kinds.TosByte(), "the TOS byte or IPv6 traffic class; or a DSCP, like EF"),
         Option("flow-label", kinds.Integer(1, 0xFFFFF), "the IPv6 flow label"),
     ),
     "rates (bit/s, like 500M or 2.5G)": (

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Literal, NamedTuple, cast
 
 from tcptune import Json
-from tcptune.spec import checked_values, with_fields
+from tcptune.spec import DATAGRAM_BYTES, checked_values, with_fields
 from tcptune.timeline import Timeline, plan_timeline
+from tcptune.units import counted, format_rate, format_size
 
 End = Literal["source", "dest"]
 #: In pScheduler's order of participants. The source leads, whichever way the data flows.
@@ -15,6 +16,10 @@ ENDS: tuple[End, End] = ("source", "dest")
 _DEFAULT_DURATION_MS = 10_000
 #: As in the stock test. UDP does not back off, so it never runs without a rate.
 _DEFAULT_UDP_BPS = 1_000_000
+#: The engine's own default.
+_DEFAULT_DATAGRAM_BYTES = 1400
+#: A test may move one call more than its rate allows, so this holds it to within 5%.
+_LEAST_CALLS = 20
 
 
 class Trial(NamedTuple):
@@ -81,6 +86,34 @@ def _alone(cpu: int | None) -> tuple[int, ...] | None:
     return None if cpu is None else (cpu,)
 
 
+def _call_size(values: Json, write_bps: int | None, duration_ms: int) -> tuple[int | None, str]:
+    """The size of each call, small enough for the test to keep to its rate, and any warning."""
+    asked_bytes = values.get("buffer-length")
+    rate_bps = min(filter(None, (write_bps, values.get("read-rate"))), default=None)
+    if rate_bps is None:
+        return asked_bytes, ""
+    total_bytes = rate_bps * duration_ms // 8000
+    fitting_bytes = max(1, total_bytes // _LEAST_CALLS)
+    if not values.get("udp"):
+        if asked_bytes is None or asked_bytes <= fitting_bytes:
+            return asked_bytes, ""
+        return fitting_bytes, (
+            f"buffer-length was cut to {format_size(fitting_bytes)}, so that this test keeps to "
+            f"{format_rate(rate_bps)}; a longer test allows more."
+        )
+    # A datagram's size changes what is tested, so one that was asked for stays.
+    if asked_bytes is None and fitting_bytes >= _DEFAULT_DATAGRAM_BYTES:
+        return None, ""
+    size_bytes = asked_bytes or max(fitting_bytes, DATAGRAM_BYTES[0])
+    if size_bytes <= fitting_bytes:
+        return size_bytes, ""
+    return size_bytes, (
+        f"At {format_rate(rate_bps)} this test has time for only "
+        f"{counted(total_bytes // size_bytes, 'whole datagram')} of {size_bytes} bytes, so its "
+        "rate can be far from that; give more time or bandwidth, or a smaller buffer-length."
+    )
+
+
 def _first_setting(values: Json) -> Json:
     """The first value of each swept field, but the spec's own direction if the sweep has it."""
     first = {name: listed[0] for name, listed in values["sweep"].items()}
@@ -107,6 +140,8 @@ def plan_trial(spec: object, streams_in_task: int | None = None) -> Trial:
         interval_ms=value("interval"),
         sample_ms=value("sample-interval"),
     )
+    write_bps = value("bandwidth", _DEFAULT_UDP_BPS if value("udp") else None)
+    call_bytes, call_warning = _call_size(values, write_bps, timeline.duration_ms)
     return Trial(
         spec=cast(Json, spec),
         source=value("source"),
@@ -129,14 +164,14 @@ def plan_trial(spec: object, streams_in_task: int | None = None) -> Trial:
         tos=value("ip-tos"),
         flow_label=value("flow-label"),
         pacing_bps=value("fq-rate"),
-        write_bps=value("bandwidth", _DEFAULT_UDP_BPS if value("udp") else None),
+        write_bps=write_bps,
         read_bps=value("read-rate"),
         link_bps=value("link-rate"),
-        call_bytes=value("buffer-length"),
+        call_bytes=call_bytes,
         zero_copy=value("zero-copy"),
         send_method=value("send-method"),
         udp=value("udp", False),
         source_cpus=value("source-cpus") or _alone(value("client-cpu-affinity")),
         dest_cpus=value("dest-cpus") or _alone(value("server-cpu-affinity")),
-        warnings=tuple(warnings),
+        warnings=tuple(filter(None, [*warnings, call_warning])),
     )

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from tcptune import Json
 from tcptune.errors import UserError, did_you_mean, quoted
+from tcptune.kinds import literal_ip_version
 from tcptune.options import OPTIONS, PLAN_FIELDS, REFUSED, SPEC_SCHEMA_VERSION
 
 _ADDRESS_FIELDS = ("source", "dest", "source-bind", "dest-bind", "local-address")
@@ -15,7 +15,7 @@ _TCP_FIELDS = (
     *("fq-rate", "read-rate", "send-method"),
 )
 #: From room for the engine's header to the most that IPv4 carries.
-_DATAGRAM_BYTES = (32, 65507)
+DATAGRAM_BYTES = (32, 65507)
 
 
 def checked_values(spec: object) -> dict[str, Any]:
@@ -81,12 +81,12 @@ def _check_ends(values: dict[str, Any]) -> None:
 
 def _check_plan_fields(values: dict[str, Any]) -> None:
     if "tune" in values:
-        for name in values.keys() & set(PLAN_FIELDS) - {"tune"}:
+        for name in sorted(values.keys() & set(PLAN_FIELDS) - {"tune"}):
             raise UserError(f"tune chooses its own trials; remove {name}, or remove tune.")
         if values.get("udp"):
             raise UserError("tune is for TCP; for UDP, sweep bandwidth instead.")
     if not values.keys() & {"sweep", "repeats"}:
-        for name in values.keys() & {"seed", "trial-range"}:
+        for name in sorted(values.keys() & {"seed", "trial-range"}):
             raise UserError(f"{name} is for a sweep; remove it, or add sweep or repeats.")
     sweep = values.get("sweep", {})
     for name, listed in sweep.items():
@@ -105,19 +105,16 @@ def _check_host_options(values: dict[str, Any]) -> None:
     for name in _TCP_FIELDS:
         if values.get(name):
             raise UserError(f"{name} has no meaning for UDP; remove it, or remove udp.")
-    if not _DATAGRAM_BYTES[0] <= values.get("buffer-length", 1400) <= _DATAGRAM_BYTES[1]:
-        raise UserError(
-            "With udp, buffer-length is a datagram's payload; give {} to {}.".format(
-                *_DATAGRAM_BYTES
-            )
-        )
+    least, most = DATAGRAM_BYTES
+    if not least <= values.get("buffer-length", least) <= most:
+        raise UserError(f"With udp, buffer-length is a datagram's payload; give {least} to {most}.")
 
 
 def _implied_ip_version(values: dict[str, Any]) -> int | None:
     needs = {
         f"{name} {values[name]}": version
         for name in _ADDRESS_FIELDS
-        if name in values and (version := _literal_version(values[name]))
+        if name in values and (version := literal_ip_version(values[name]))
     }
     if "flow-label" in values:
         needs["flow-label"] = 6
@@ -129,9 +126,3 @@ def _implied_ip_version(values: dict[str, Any]) -> int | None:
             f"{by_version[4]} means IPv4 but {by_version[6]} means IPv6; change one of them."
         )
     return next(iter(by_version), None)
-
-
-def _literal_version(host: str) -> int | None:
-    if ":" in host:
-        return 6
-    return 4 if re.fullmatch(r"[0-9]+(\.[0-9]+){3}", host) else None

@@ -15,10 +15,11 @@ _NUMBER = r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"
 _QUANTITY = re.compile(_NUMBER + r"(e[0-9]{1,2})?\s*(?:([kmgt])(i)?)?\s*([a-z/]*)", re.I | re.A)
 _PLAIN_TIME = re.compile(_NUMBER + r"\s*([a-z]*)")
 
-#: Years and months have no fixed length, so they are left out.
+_ISO_NUMBER = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)"
+#: What pScheduler takes. Years and months have no fixed length, so they are left out.
 ISO_DURATION_PATTERN = (
-    r"^P(?=[0-9]|T[0-9])(?:([0-9]{1,9})D)?"
-    r"(?:T(?=[0-9])(?:([0-9]{1,9})H)?(?:([0-9]{1,9})M)?(?:([0-9]{1,9}(?:\.[0-9]{1,9})?)S)?)?$"
+    rf"^P(?=[0-9]|T[0-9])(?:{_ISO_NUMBER}W)?(?:{_ISO_NUMBER}D)?"
+    rf"(?:T(?=[0-9])(?:{_ISO_NUMBER}H)?(?:{_ISO_NUMBER}M)?(?:{_ISO_NUMBER}S)?)?$"
 )
 _ISO_DURATION = re.compile(ISO_DURATION_PATTERN)
 
@@ -76,8 +77,8 @@ def parse_iso_seconds(text: str) -> float:
         raise UserError(
             f"{quoted(text)} is not an ISO 8601 duration; write it like PT10S, PT0.5S, PT2M or P1D."
         )
-    days, hours, minutes, seconds = (Decimal(part or 0) for part in match.groups())
-    return float(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
+    weeks, days, hours, minutes, seconds = (Decimal(part or 0) for part in match.groups())
+    return float((((weeks * 7 + days) * 24 + hours) * 60 + minutes) * 60 + seconds)
 
 
 def parse_seconds(text: str, bare_unit: str = "s") -> float:
@@ -121,11 +122,19 @@ def format_time(seconds: float) -> str:
     return _three_digits(seconds * 1e6, 1000, ("us", "ms", "s"))
 
 
+def counted(count: int, noun: str) -> str:
+    """`1 segment`, `3,000 segments`."""
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
 def compact_quantity(amount: int) -> str:
-    """The shortest exact spelling for a command line: `4Mi`, `2G`, `1400`."""
+    """The shortest exact spelling for a command line: `4Mi`, `2.5G`, `1400`."""
     spellings = [str(amount)]
     for power, prefix in enumerate("KMGT", start=1):
         for step, suffix in ((1000, prefix), (1024, prefix + "i")):
             if amount and amount % step**power == 0:
                 spellings.append(f"{amount // step**power}{suffix}")
+    for power, prefix in enumerate("MGT", start=2):
+        if amount > 1000**power and amount % 1000 ** (power - 1) == 0:
+            spellings.append(f"{amount / 1000**power:.15g}{prefix}")
     return min(spellings, key=len)

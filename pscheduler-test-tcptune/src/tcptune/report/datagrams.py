@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from tcptune import Json
 from tcptune.report.section import Item
-from tcptune.units import format_rate, format_time
+from tcptune.units import counted, format_rate, format_time
 
 DATAGRAM_HEADER = ("Offered", "Lost", "Loss", "Jitter")
 
 
 def format_loss(share: float) -> str:
-    """Three digits, so that a little loss does not read as none."""
+    """Three digits, but a little loss does not read as none, nor a lot as all."""
+    if 0.9995 <= share < 1:
+        return "over 99.9%"
     return f"{share * 100:.3g}%" if not 0 < share < 1e-6 else "under 0.0001%"
 
 
@@ -30,7 +32,7 @@ def datagram_totals(udp: Json) -> list[Item]:
     if "sent" in udp:
         lines.append(
             f"{format_rate(udp['offered-throughput'])} offered: "
-            f"{udp['sent']:,} datagrams of {udp['datagram-size']} bytes."
+            f"{counted(udp['sent'], 'datagram')} of {udp['datagram-size']} bytes."
         )
     if "lost" in udp:
         lines.append(
@@ -39,7 +41,8 @@ def datagram_totals(udp: Json) -> list[Item]:
         )
     if "jitter" in udp:
         lines.append(
-            f"{udp['reordered']:,} reordered, {udp['duplicates']:,} duplicates. Jitter "
-            f"{format_time(udp['jitter'])}. {udp['packets-per-second']:,.0f} packets per second."
+            f"{udp['reordered']:,} reordered, {counted(udp['duplicates'], 'duplicate')}. Jitter "
+            f"{format_time(udp['jitter'])}. "
+            f"{counted(round(udp['packets-per-second']), 'packet')} per second."
         )
     return list(map(Item, lines))

@@ -8,6 +8,7 @@ from tcptune.report import verdict
 from tcptune.report.measurements import measurement_sections
 from tcptune.report.section import Item, Section
 from tcptune.report.trials import trial_sections
+from tcptune.units import counted
 
 
 def heading(trial: Trial, result: Json) -> str:
@@ -16,8 +17,13 @@ def heading(trial: Trial, result: Json) -> str:
         route = "Loopback"
     if "start-time" not in result:
         return route
-    streams = f"{result['parallel']} stream" + "s" * (result["parallel"] > 1)
-    parts = (streams, result.get("congestion"), f"IPv{result['ip-version']}", result["start-time"])
+    streams = counted(result["parallel"], "stream")
+    parts = (
+        streams,
+        result.get("congestion") or result["protocol"].upper(),
+        f"IPv{result['ip-version']}",
+        result["start-time"],
+    )
     return f"{route}: " + ", ".join(filter(None, parts))
 
 

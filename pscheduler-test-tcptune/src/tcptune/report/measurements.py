@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from typing import Any
 
 from tcptune import Json
@@ -10,7 +10,7 @@ from tcptune.plan import Trial
 from tcptune.report.cost import cost_section
 from tcptune.report.datagrams import DATAGRAM_HEADER, datagram_cells, datagram_totals
 from tcptune.report.section import Item, Section, Table
-from tcptune.units import format_rate, format_size, format_time
+from tcptune.units import counted, format_rate, format_size, format_time
 
 _ALWAYS_SHOWN = ("congestion", "send-buffer", "receive-buffer", "mss", "zero-copy")
 _SIZES = ("send-buffer", "receive-buffer", "application-window", "buffer-length")
@@ -147,11 +147,21 @@ def _totals(result: Json) -> Section:
         f"{format_size(delivered_bytes)} in {format_time(result['duration'])}."
     )
     items = [Item(delivered), *datagram_totals(result.get("udp", {}))]
+    series = result["series"]["json"]
+    if "bytes-acked" in series[0]:
+        first = bisect_right(series[0]["time"], result["omit"])
+        written, acked = (
+            format_size(sum(sum(stream[column][first:]) for stream in series))
+            for column in ("bytes-written", "bytes-acked")
+        )
+        items.append(
+            Item(f"In that time the sender wrote {written}, and had {acked} acknowledged.")
+        )
     if "rtt" in result:
         items.append(
             Item(
-                f"{result['retransmits']:,} retransmits. RTT {format_time(result['rtt'])} on "
-                f"average, {_shown(result.get('min-rtt'), format_time)} at least."
+                f"{counted(result['retransmits'], 'retransmit')}. RTT {format_time(result['rtt'])} "
+                f"on average, {_shown(result.get('min-rtt'), format_time)} at least."
             )
         )
     return Section("Totals", items=tuple(items))

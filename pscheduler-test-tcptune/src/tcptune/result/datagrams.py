@@ -49,10 +49,10 @@ def _fates(receiver: Table, sent: int | None) -> tuple[list[int], list[int], lis
 
 
 def _drops_since_last_arrival(receiver: Table) -> int:
-    """An upper bound: since the sample before the last datagram was read."""
+    """An upper bound: since the sample before the last datagram was read. The count wraps."""
     row = max(0, bisect_left(receiver["datagrams"], receiver["datagrams"][-1]) - 1)
     drops = receiver.get("socket_drops")
-    return max(0, drops[-1] - drops[row]) if drops else 0
+    return (drops[-1] - drops[row]) % (1 << 32) if drops else 0
 
 
 def _at_numbers(wanted: list[int], numbers: list[int], totals: list[int]) -> list[int]:

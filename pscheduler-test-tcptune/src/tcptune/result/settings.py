@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from typing import Any
 
 from tcptune import Json
 from tcptune.plan import End, Trial
-from tcptune.result.ends import Measurement
+from tcptune.result.ends import Measurement, Table
 from tcptune.result.send_method import planned_send_method
 from tcptune.units import GIB, MIB, format_rate, format_size
 
@@ -14,6 +15,7 @@ _TIMESTAMP_OPTION_BYTES = 12
 _LARGEST_WRITE_BYTES = {"splice": MIB, "msg-zerocopy": 2 * MIB}
 _UDP_HEADER_BYTES = {4: 28, 6: 48}
 _MOST_CPUS_NAMED = 8
+_PACING_TOLERANCE = 1.1
 
 
 class EndSettings:
@@ -31,7 +33,9 @@ class EndSettings:
             self._add_buffer("send", trial.send_buffer_bytes, "net.core.wmem_max")
             self._add("bandwidth", trial.write_bps, trial.write_bps)
             if not trial.udp:
-                self._add_sender_options()
+                self._add("congestion", trial.congestion, own.applied.get("congestion"))
+                self._add_pacing()
+                self._add_mss()
                 self._add_send_method()
         else:
             self._add_buffer("receive", trial.receive_buffer_bytes, "net.core.rmem_max")
@@ -87,35 +91,57 @@ class EndSettings:
         return (
             f"The {what} of {self._host} was cut from {format_size(asked)} to "
             f"{format_size(granted)} by {sysctl}, then doubled to {size}; "
-            f"to get it all, set {sysctl}={min(asked, GIB)} there.",
+            f"to get {'it all' if asked <= GIB else 'the most that Linux allows'}, "
+            f"set {sysctl}={min(asked, GIB)} there.",
             True,
         )
 
-    def _add_sender_options(self) -> None:
-        trial, applied = self._trial, self._own.applied
-        self._add("congestion", trial.congestion, applied.get("congestion"))
-
-        pacing_bps = applied.get("pacing_bps")
-        self._add("fq-rate", trial.pacing_bps, pacing_bps)
+    def _add_pacing(self) -> None:
+        asked_bps, pacing_bps = self._trial.pacing_bps, self._own.applied.get("pacing_bps")
+        self._add("fq-rate", asked_bps, pacing_bps)
+        if not asked_bps:
+            return
         # The kernel counts whole bytes.
-        if trial.pacing_bps and abs((pacing_bps or 0) - trial.pacing_bps) >= 8:
+        if abs((pacing_bps or 0) - asked_bps) >= 8:
             cap = format_rate(pacing_bps) if pacing_bps else "no cap"
             note = f"The kernel of {self._host} cannot hold this fq-rate, and applied {cap}."
             self._note("fq-rate", note, warn=True)
+        elif (bps := self._acked_bps(self._own.tables[0])) > asked_bps * _PACING_TOLERANCE:
+            note = (
+                f"A stream of {self._host} ran at {format_rate(bps)}, above its fq-rate: the "
+                "kernel does not pace the first ten segments, and then sends two or more at a "
+                "time. Give a longer duration, or use bandwidth for so low a rate."
+            )
+            self._note("fq-rate", note, warn=True)
 
+    def _acked_bps(self, table: Table) -> float:
+        """The rate after `omit`."""
+        times_us, acked = table["time_us"], table["bytes_acked"]
+        first = bisect_left(times_us, self._trial.timeline.omit_ms * 1000, hi=len(times_us) - 1)
+        return float((acked[-1] - acked[first]) * 8e6 / max(1, times_us[-1] - times_us[first]))
+
+    def _add_mss(self) -> None:
+        asked, applied = self._trial.mss_bytes, self._own.applied
         # At the end, since the kernel starts lower while the peer's window is small.
         mss = self._own.tables[0]["mss_bytes"][-1]
-        self._add("mss", trial.mss_bytes, mss)
+        mtu = applied.get("path_mtu_bytes")
+        self._add("mss", asked, mss, **{"path-mtu": mtu})
+        if not asked:
+            return
         option_bytes = _TIMESTAMP_OPTION_BYTES if applied.get("timestamps") else 0
-        if trial.mss_bytes and mss + option_bytes < trial.mss_bytes:
+        if mss + option_bytes < asked:
             note = (
-                f"{self._host} sent segments of {mss} bytes, not {trial.mss_bytes}: the path's MTU "
-                f"({applied.get('path_mtu_bytes')}) or the receiver allows no more."
+                f"{self._host} sent segments of {mss} bytes, not {asked}: the path's MTU ({mtu}), "
+                "the receiver's MTU or a small window allows no more."
             )
             self._note("mss", note, warn=True)
-        elif trial.mss_bytes and option_bytes:
-            self._note("mss", f"TCP timestamps take {option_bytes} bytes of each segment.")
-        self.options["mss"]["path-mtu"] = applied.get("path_mtu_bytes")
+        else:
+            note = f"TCP timestamps take {option_bytes} bytes of each segment. " * (
+                option_bytes > 0
+            )
+            self._note(
+                "mss", note + "Offloads make packets look larger in a capture on either host."
+            )
 
     def _add_send_method(self) -> None:
         asked, own = self._trial.send_method, self._own
@@ -162,7 +188,8 @@ class EndSettings:
         trial, own = self._trial, self._own
         self._add("zero-copy", trial.zero_copy, own.path != "copy", path=own.path)
         mtu = own.applied.get("path_mtu_bytes")
-        self._add("buffer-length", trial.call_bytes, own.call_bytes, **{"path-mtu": mtu})
+        asked_bytes = trial.spec.get("buffer-length")
+        self._add("buffer-length", asked_bytes, own.call_bytes, **{"path-mtu": mtu})
         room_bytes = mtu and mtu - _UDP_HEADER_BYTES[own.ip_version]
         if sends and room_bytes and own.call_bytes > room_bytes:
             note = (
@@ -178,7 +205,7 @@ class EndSettings:
             note = f"The kernel of {self._host} refused the zero-copy path, so data was copied."
             self._note("zero-copy", note, warn=True)
         call_bytes = min(own.call_bytes, _LARGEST_WRITE_BYTES.get(own.path, own.call_bytes))
-        self._add("buffer-length", trial.call_bytes, call_bytes)
+        self._add("buffer-length", trial.spec.get("buffer-length"), call_bytes)
         if call_bytes < own.call_bytes:
             note = f"A zero-copy write holds at most {call_bytes // MIB} MiB; copying allows more."
             self._note("buffer-length", note)

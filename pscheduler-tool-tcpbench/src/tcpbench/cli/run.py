@@ -20,6 +20,7 @@ from tcpbench.site import load_site, parse_ports
 from tcpbench.standalone import archive_record, run_test
 from tcptune import Json
 from tcptune.arguments import Parser, typed
+from tcptune.errors import UserError
 from tcptune.flags import add_spec_flags, spec_from
 from tcptune.method import compact_json
 from tcptune.report.text import format_text
@@ -70,6 +71,7 @@ def build_parser() -> Parser:
 
 
 def main(words: list[str]) -> int:
+    _refuse_server_flag(words)
     arguments = build_parser().parse(words)
     task, server = plan_task(spec_from(arguments)), chosen_server(arguments)
     if server:
@@ -104,6 +106,12 @@ def main(words: list[str]) -> int:
         say("tcpbench: {} is below the {} expected.".format(*rates))
         return EXIT_FELL_SHORT
     return 0
+
+
+def _refuse_server_flag(words: list[str]) -> None:
+    """iperf3's -s has no value, and ours has one."""
+    if any(word == "-s" and then.startswith("-") for word, then in zip(words, [*words[1:], "-"])):
+        raise UserError("-s is --source and needs a host; to wait for tests, run `tcpbench serve`.")
 
 
 def _run_here(task: Task, arguments: argparse.Namespace) -> tuple[Json, list[int]]:

@@ -23,7 +23,7 @@ def choose_cpus(
     asked: tuple[int, ...] | None, allowed: set[int], node: int | None, node_cpus: set[int]
 ) -> Placement:
     """Never outside `allowed`: whoever confined this process outranks a task's submitter."""
-    if usable := [cpu for cpu in asked or () if cpu in allowed]:
+    if usable := [cpu for cpu in dict.fromkeys(asked or ()) if cpu in allowed]:
         return Placement(usable, pinned=True)
     if near := sorted(allowed & node_cpus):
         return Placement(near, numa_node=node)

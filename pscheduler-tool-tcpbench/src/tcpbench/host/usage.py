@@ -28,6 +28,8 @@ class UsageWatch:
         self._traffic_before = self._read_traffic()
         self._cores_before: dict[int, CoreTicks] = {}
         self._usage: Usage = {}
+        # Read once, so that a step of the clock during the trial changes nothing.
+        self._unix_offset_s = time.time() - time.monotonic()
         self._ended_unix_s = 0.0
 
     def on_edge(self, edge: str) -> None:
@@ -39,7 +41,7 @@ class UsageWatch:
             # A counter that went back was reset, or wrapped.
             if count >= self._traffic_before.get(name, count + 1):
                 self._usage[name] = count - self._traffic_before[name]
-        self._ended_unix_s = time.time()
+        self._ended_unix_s = time.monotonic() + self._unix_offset_s
 
     def usage(self, last_sample_unix_s: float) -> Usage:
         kind = self._link.kind if self._link else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Protocol
 
 from tcpbench.remote.api import Refusal, Server, Unreachable
@@ -92,9 +93,19 @@ class Campaign:
                     f"The sites allow less; using {self._slot.length_s:g} s slots."
                 )
             else:
-                self._journal.set_pending(Pending(part, task_id, key))
+                self._note_down(Pending(part, task_id, key))
                 return True
         return False
+
+    def _note_down(self, pending: Pending) -> None:
+        """A task that is not in the journal could never be resumed, so it must not run."""
+        try:
+            self._journal.set_pending(pending)
+        except UserError:
+            self._journal.pending = None
+            with suppress(UserError):
+                self._server.cancel(pending.task_id, pending.key)
+            raise
 
     def _next_part(self) -> Part | None:
         if self._task.kind == "single":

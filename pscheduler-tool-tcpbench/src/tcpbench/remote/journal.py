@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
+import functools
 import hashlib
 import json
 import os
@@ -103,19 +105,25 @@ class Journal:
     def _write(self, path: Path, document: Json) -> None:
         """Whole or not at all. Only the state is private: it has the pending task's key."""
         draft, mode = path.with_suffix(".part"), 0o600 if path.name == _STATE_FILE else 0o666
+        opener = functools.partial(os.open, mode=mode)
         with self._explained():
-            with open(draft, "w", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-                file.write(compact_json(document) + "\n")
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+            try:
+                with open(draft, "w", opener=opener) as file:
+                    file.write(compact_json(document) + "\n")
+                    file.flush()
+                    os.fsync(file.fileno())
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
+            cure = "give --save a folder that you can write to"
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                cure = "free some space, and run the same command again"
             raise UserError(
-                f"Cannot save results in {self.folder} ({error.strerror}); give --save a folder "
-                "that you can write to."
+                f"Cannot save results in {self.folder} ({error.strerror}); {cure}."
             ) from None
