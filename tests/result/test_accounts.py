@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 from support.results import assert_consistent
 from tcpbench.methods import merged_results
+from tcptune.plan import plan_trial
+from tcptune.report.text import format_text
 
 SPEC = {"source": "a", "dest": "b", "duration": "PT2S", "udp": True, "bandwidth": 8_000_000}
 SIZE, PER_SAMPLE, SAMPLES = 1000, 100, 20
@@ -141,3 +143,34 @@ def test_drops_in_the_socket_are_the_buffers_fault_unless_the_reader_was_busy(bu
     if limit == "receive-window":
         (advice,) = result["diagnosis"]["advice"]
         assert advice["spec"]["receive-buffer"] == int(advice["sysctl"][0]["value"]) > 425_984
+
+
+def test_a_day_at_400_gbits_counts_every_datagram():
+    fields = {"duration": "P1D", "interval": "PT1H", "sample-interval": "PT1H"}
+    per_hour, lost_per_hour, rows = 180 * 10**9, 5 * 10**9, range(25)
+    sent = [row * per_hour for row in rows]
+    received = {
+        "datagrams": [row * (per_hour - lost_per_hour) for row in rows],
+        "expected_datagrams": sent,
+        **{f"{fate}_datagrams": [row << 32 for row in rows] for fate in ("reordered", "duplicate")},
+        "dropped_datagrams": [row << 31 for row in rows],
+        "jitter_ns": [0] * 25,
+    }
+    hours = {"time_us": [row * 3600 * 10**6 for row in rows]}
+    results = [participant({"datagrams": sent, **hours}), participant({**received, **hours})]
+    result = merged(results, bandwidth=400 * 10**9, **fields)
+    assert_consistent(result)
+    assert result["udp"]["offered-throughput"] == 400e9
+    counts = ("sent", "lost", "receive-buffer-drops", "reordered", "duplicates")
+    assert [result["udp"][name] // 24 for name in counts] == [
+        *(per_hour, lost_per_hour, 1 << 31, 1 << 32, 1 << 32)
+    ]
+    text = format_text(plan_trial(result["spec"]["json"]), result)
+    assert "120,000,000,000 lost (2.78%)" in text and "389 Gbit/s delivered" in text
+
+
+def test_a_receiver_that_counts_more_than_was_sent_is_not_believed():
+    results = ends(on_time(range(PER_SAMPLE * SAMPLES)))
+    table = results[1]["measurement"]["streams"][0]
+    table["bytes"] = [size * 17 for size in table["bytes"]]
+    assert any("more than" in one and "do not" in one for one in merged(results)["warnings"])

@@ -3,42 +3,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tcptune import kinds, timeline
+from support.specs import SPECS
+from tcptune import timeline
 from tcptune.errors import UserError
 from tcptune.flags import cli_to_spec, spec_to_cli
 from tcptune.methods import participants, spec_is_valid
 from tcptune.options import OPTIONS, json_schema
 from tcptune.plan import plan_trial
-from tcptune.units import iso_duration
 
 SCHEMA = jsonschema.Draft7Validator(json_schema())
-
-
-def values_of(kind):
-    schema = kind.schema()
-    if isinstance(kind, kinds.Duration):
-        return st.integers(10, 10_000).map(lambda ms: iso_duration(ms / 1000))
-    if schema.get("type") == "integer":
-        return st.integers(schema["minimum"], schema["maximum"])
-    if schema.get("type") == "boolean":
-        return st.booleans()
-    if isinstance(kind, kinds.CpuList):
-        return st.lists(st.integers(0, 300), min_size=1, max_size=5)
-    if isinstance(kind, kinds.Span):
-        return st.sampled_from(["3", "5-9"])
-    if isinstance(kind, kinds.Sweep):
-        lists = {
-            name: st.lists(st.none() | values_of(OPTIONS[name].kind), min_size=1, max_size=3)
-            for name in schema["properties"]
-        }
-        return st.fixed_dictionaries({"parallel": lists.pop("parallel")}, optional=lists)
-    if schema.get("type") == "string":
-        return st.sampled_from(["bbr", "HTCP", "b"])
-    return st.sampled_from(schema["enum"])
-
-
-FIELDS = {name: values_of(option.kind) for name, option in OPTIONS.items() if name != "dest"}
-SPECS = st.fixed_dictionaries({"schema": st.just(1), "dest": st.just("b")}, optional=FIELDS)
 JUNK = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.lists(st.integers())
 
 

@@ -18,13 +18,19 @@ def answer(method: Callable[[Any], Any]) -> None:
     the server shows to the requester.
     """
     try:
-        reply = method(_read_document())
+        text = reply_text(method(_read_document()))
     except UserError as error:
         sys.exit(str(error))
-    text = reply if isinstance(reply, str) else compact_json(reply)
     # Bytes, because Apache runs methods with LANG=C. An unfinished line blocks the runner.
     sys.stdout.buffer.write(text.rstrip("\n").encode(errors="replace") + b"\n")
     sys.stdout.buffer.flush()
+
+
+def reply_text(reply: object) -> str:
+    try:
+        return reply if isinstance(reply, str) else compact_json(reply)
+    except (ValueError, RecursionError):
+        raise UserError("The input holds NaN or is nested too deeply; send plain JSON.") from None
 
 
 def compact_json(document: object) -> str:

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from tcptune import Json, spec
-from tcptune.errors import UserError, quoted
+from tcptune.errors import MISSHAPEN, UserError, quoted
 from tcptune.plan import plan_trial
 from tcptune.trials.task import plan_task
 
@@ -57,7 +57,7 @@ def result_format(document: Any) -> str:
         from tcptune.report.text import format_text
 
         return format_text(trial, result)
-    except (LookupError, TypeError, AttributeError, ValueError):
+    except MISSHAPEN:
         raise UserError("This is not a tcptune result; ask for it with --format json.") from None
 
 

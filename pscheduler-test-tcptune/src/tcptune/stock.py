@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from tcptune import Json
 from tcptune.errors import UserError, quoted
 from tcptune.options import OPTIONS, REFUSED
@@ -32,6 +34,9 @@ def tcptune_spec(spec: Json) -> Json:
     # In the stock test copying is the default, and loopback counts by its presence.
     # For UDP the field has no meaning there, and would turn the offloads off here.
     converted = {**({} if spec.get("udp") else {"zero-copy": False}), **_in_force(spec)}
+    # There an interval of zero means no intervals. The nearest here is one for the whole test.
+    if re.fullmatch(r"PT?0+[DHMS]", str(converted.get("interval"))):
+        converted["interval"] = "P1D"
     return {**converted, "loopback": True} if "loopback" in spec else converted
 
 

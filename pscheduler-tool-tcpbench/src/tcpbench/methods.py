@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from tcptune import Json, __version__, stock
-from tcptune.errors import UserError, quoted
+from tcptune.errors import MISSHAPEN, UserError, quoted
 from tcptune.plan import Trial
-from tcptune.trials.task import plan_task
+from tcptune.trials.task import Task, plan_task
 
 PARTICIPANT_DATA_SCHEMA = 1
+#: A run must end within pScheduler's horizon of a day, and may start five minutes late. A longer
+#: task is accepted, and then silently never runs.
+_LONGEST_SLOT_S = 86_000
 
 
 def tcptune_spec(test: Any) -> Json:
@@ -38,10 +41,21 @@ def can_run(test: Any) -> Json:
         task = plan_task(tcptune_spec(test))
         find_program("tcpbench-engine")
         # The server puts the host's name before each reason.
-        reasons = load_site().objections(task, "This host")
+        reasons = load_site().objections(task, "This host") or _slot_objections(task)
     except UserError as error:
         reasons = [str(error)]
     return {"can-run": False, "reasons": reasons} if reasons else {"can-run": True}
+
+
+def _slot_objections(task: Task) -> list[str]:
+    from tcpbench.budget import slot_seconds
+
+    if (slot_s := slot_seconds(task)) <= _LONGEST_SLOT_S:
+        return []
+    return [
+        f"The test needs a slot of {slot_s:,} s, and pScheduler would never schedule one over "
+        f"{_LONGEST_SLOT_S:,} s; shorten it, or run it with `tcpbench run`."
+    ]
 
 
 def duration(test: Any) -> Json:
@@ -71,15 +85,18 @@ def merged_results(document: Any) -> Json:
     is_stock = member(test, "type") == "throughput"
     try:
         task = plan_task(tcptune_spec(test))
+        result = conclude_task(task, _both_ends(task.trial, document.get("results")))
+        if not is_stock:
+            return result
+
+        from tcptune.report.text import format_diagnostics
+
+        return stock.stock_result(result, format_diagnostics(task.trial, result))
     except UserError as error:
-        return stock.stock_result(failure(str(error)), "") if is_stock else failure(str(error))
-    result = conclude_task(task, _both_ends(task.trial, document.get("results")))
-    if not is_stock:
-        return result
-
-    from tcptune.report.text import format_diagnostics
-
-    return stock.stock_result(result, format_diagnostics(task.trial, result))
+        result = failure(str(error))
+    except MISSHAPEN:
+        result = failure("The results cannot be read; install the same tcpbench on both hosts.")
+    return stock.stock_result(result, "") if is_stock else result
 
 
 def _both_ends(trial: Trial, results: Any) -> list[object]:

@@ -43,6 +43,8 @@ class InterfaceCheck:
         self._test_bytes = _total(self._own, "bytes_acked", "bytes_received", "bytes")
         counted = self._own.usage.get("interface_bytes")
         drops = self._drops()
+        if sender and not self._sends and self._own.heard_peer_end:
+            self._compare_with(sender)
         self.figures: Json = {
             "test-bytes": self._test_bytes,
             "interface-bytes": None if counted is None else int(counted),
@@ -52,6 +54,15 @@ class InterfaceCheck:
             **drops,
             "host-drops": sum(filter(None, drops.values())),
         }
+
+    def _compare_with(self, sender: Measurement) -> None:
+        read_bytes, written_bytes = _total(self._own, "bytes"), _total(sender, "bytes")
+        if read_bytes > written_bytes * (1 + _TOLERANCE):
+            self.warnings.append(
+                f"{self._host} counted {format_size(read_bytes)}, which is more than the "
+                f"{format_size(written_bytes)} that was sent; do not trust the rate, and check "
+                "that both hosts run the same tcpbench."
+            )
 
     def _agrees(self) -> bool | None:
         usage = self._own.usage

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from tcpbench.leading import Watcher
@@ -28,7 +29,8 @@ _MOST_PLAIN_LINES = 100
 def watch_progress(task: Task, is_json: bool) -> Iterator[Watcher]:
     """With --json, only a terminal is shown anything."""
     is_live = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
-    if not is_live or os.environ.get("TERM") == "dumb":
+    # Some packages only recommend rich.
+    if not is_live or os.environ.get("TERM") == "dumb" or not find_spec("rich"):
         yield Watcher() if is_json else _PlainLines(task)
         return
 
