@@ -143,6 +143,7 @@ pub const SENDER_COLUMNS: &[Column] = &[
     ("cwnd_segments", |r| r.tcp.get(field::SND_CWND)),
     ("ssthresh_segments", |r| r.tcp.get(field::SND_SSTHRESH).filter(|&s| s < UNLIMITED_SSTHRESH)),
     ("in_flight_segments", |r| r.tcp.segments_in_flight()),
+    ("sacked_segments", |r| r.tcp.get(field::SACKED)),
     ("peer_window_bytes", |r| r.tcp.get(field::SND_WND)),
     ("unsent_bytes", |r| r.tcp.get(field::NOTSENT_BYTES)),
     ("unconfirmed_bytes", |r| r.tally.unconfirmed_bytes),
@@ -167,6 +168,7 @@ pub const SENDER_COLUMNS: &[Column] = &[
 
 pub const RECEIVER_COLUMNS: &[Column] = &[
     ("bytes_received", |r| r.payload(field::BYTES_RECEIVED)),
+    ("segments_received", |r| r.tcp.get(field::DATA_SEGS_IN)),
     ("own_window_bytes", |r| r.tcp.get(field::RCV_WND)),
     ("buffer_bytes", |r| r.memory.get(memory::RCVBUF)),
     ("buffer_used_bytes", |r| r.memory.get(memory::RMEM_ALLOC)),

@@ -42,6 +42,7 @@ pub mod field {
     pub const BYTES_RECEIVED: Field = Field(128, 8);
     pub const NOTSENT_BYTES: Field = Field(144, 4);
     pub const MIN_RTT: Field = Field(148, 4);
+    pub const DATA_SEGS_IN: Field = Field(152, 4);
     pub const DELIVERY_RATE: Field = Field(160, 8);
     pub const BUSY_TIME: Field = Field(168, 8);
     pub const RWND_LIMITED: Field = Field(176, 8);

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta, timezone
 from tcptune import Json
 from tcptune.plan import ENDS, End, Trial
 from tcptune.result.alignment import Aligned, shared_ticks_ms
+from tcptune.result.arrivals import dated_by_arrival
 from tcptune.result.cost import end_cost
 from tcptune.result.datagrams import add_datagram_columns, udp_figures
 from tcptune.result.ends import EndResult, Measurement, read_end
@@ -100,8 +101,12 @@ def _figures(trial: Trial, sender: Measurement | None, receiver: Measurement | N
         sent, received = (
             Aligned(end.tables[stream], ticks_ms) if end else None for end in (sender, receiver)
         )
-        if received:
-            delivered_bytes.append(received.total_at_ticks("bytes"))
+        if receiver:
+            table = receiver.tables[stream]
+            # A reader with a rate of its own takes data later than it arrives, on purpose.
+            if sender and not trial.udp and not trial.read_bps:
+                table = dated_by_arrival(table, sender.tables[stream])
+            delivered_bytes.append(Aligned(table, ticks_ms).total_at_ticks("bytes"))
         elif sent:
             delivered_bytes.append(sent.total_at_ticks("bytes_acked"))
         series.append(build_series(ticks_ms, delivered_bytes[-1], sent, received))
@@ -157,6 +162,11 @@ def _error(trial: Trial, ends: dict[End, EndResult], figures: Json | None) -> st
     silent_from_s = _last_delivery_s(figures["series"]["json"])
     silent_s = figures["omit"] + measured_s - silent_from_s
     in_touch = any(end.measurement and end.measurement.heard_peer_end for end in ends.values())
+    if not figures["throughput"] and silent_from_s and measured_s < 2 * figures.get("rtt", 0.0):
+        return (
+            f"No data arrived in the {format_time(measured_s)} measured, on a path with a round "
+            f"trip of {format_time(figures['rtt'])}; lengthen duration."
+        )
     if not figures["throughput"] or (not in_touch and silent_s > 4 * figures.get("rtt", 0.0) + 0.5):
         return (
             f"No data from {sender} reached {receiver} after {format_time(silent_from_s)}; "
