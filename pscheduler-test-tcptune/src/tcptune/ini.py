@@ -3,15 +3,49 @@
 from __future__ import annotations
 
 import codecs
-import configparser
 import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tcptune.errors import UserError, quoted
 
 LARGEST_FILE_BYTES = 1 << 20
 
-Sections = dict[str, dict[str, str]]
+_COMMENT = re.compile(r"(?:^|\s)[#;]")
+_TITLE = re.compile(r"\[([^\]]+)\](?:[#;].*)?")
+_SETTING = re.compile(r"([^\[=:][^=:]*)[=:](.*)")
+_SWITCH_STATES = {
+    **dict.fromkeys(("yes", "on", "true", "1"), True),
+    **dict.fromkeys(("no", "off", "false", "0"), False),
+}
+
+
+class Section(dict[str, str]):
+    """A section's settings, and where in the file each stands."""
+
+    def __init__(self, path: Path, title_line: int) -> None:
+        self._path = path
+        self.lines: dict[str | None, int] = {None: title_line}
+
+    @contextmanager
+    def at(self, key: str | None = None) -> Iterator[None]:
+        """Puts the key's line, or else the title's, before a UserError that has none yet."""
+        try:
+            yield
+        except _LineError:
+            raise
+        except UserError as error:
+            raise _LineError(self._path, self.lines.get(key, self.lines[None]), error) from None
+
+
+Sections = dict[str, Section]
+
+
+class _LineError(UserError):
+    def __init__(self, path: Path, line: int, cause: object) -> None:
+        super().__init__(f"{path}, line {line}: {cause}")
 
 
 def read_text(path: Path) -> str:
@@ -43,29 +77,31 @@ def settings_path(variable: str, default: str) -> Path | None:
 
 def read_ini(path: Path) -> Sections:
     """The file's sections. Names are in lower case, and keys use hyphens."""
-    # Indentation would otherwise join a line to the value above it.
-    lines = [line.strip() for line in read_text(path).split("\n")]
-    parser = configparser.ConfigParser(
-        interpolation=None, inline_comment_prefixes=("#", ";"), default_section="\n"
-    )
-    parser.optionxform = _plain_key  # type: ignore[assignment]
-    try:
-        parser.read_file(lines)
-    except configparser.Error as error:
-        raise UserError(f"{path}, {_describe(error)}.") from None
-
+    # configparser keeps no line numbers, and drops whatever follows a title on its line.
     sections: Sections = {}
-    for name in parser.sections():
-        plain_name = " ".join(name.lower().split())
-        if plain_name in sections:
-            raise UserError(f"{path} has the section {quoted(name)} twice; merge the two.")
-        sections[plain_name] = {key: _unquote(value) for key, value in parser.items(name)}
+    section = None
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        if not (line := _COMMENT.split(line.strip(), maxsplit=1)[0].rstrip()):
+            continue
+        # The errors leave out the line's text, which may hold a credential.
+        if title := _TITLE.fullmatch(line):
+            if (name := " ".join(title[1].lower().split())) in sections:
+                raise _LineError(path, number, f"The section {quoted(name)} is there twice; merge.")
+            section = sections[name] = Section(path, number)
+        elif not (setting := _SETTING.fullmatch(line)):
+            raise _LineError(path, number, "This is not a setting; write it as name = value.")
+        elif section is None:
+            raise _LineError(path, number, "A setting comes before any [section]; add that line.")
+        elif (key := _plain_key(setting[1])) in section:
+            raise _LineError(path, number, "This name is given twice; remove one.")
+        else:
+            section[key], section.lines[key] = _unquote(setting[2].strip()), number
     return sections
 
 
 def parse_switch(text: str) -> bool:
     """Read yes/no, on/off, true/false or 1/0."""
-    state = configparser.ConfigParser.BOOLEAN_STATES.get(text.strip().lower())
+    state = _SWITCH_STATES.get(text.strip().lower())
     if state is None:
         raise UserError(f"{quoted(text)} is neither yes nor no; write one of the two.")
     return state
@@ -78,12 +114,3 @@ def _plain_key(key: str) -> str:
 def _unquote(value: str) -> str:
     is_quoted = len(value) >= 2 and value[0] == value[-1] and value[0] in "\"'"
     return value[1:-1] if is_quoted else value
-
-
-def _describe(error: configparser.Error) -> str:
-    """Say where and what, without the line's text, which may hold a credential."""
-    if isinstance(error, configparser.MissingSectionHeaderError):
-        return f"line {error.lineno}: a setting comes before any [section]; add the section line"
-    if isinstance(error, configparser.ParsingError):
-        return f"line {error.errors[0][0]}: not a setting; write it as name = value"
-    return f"line {getattr(error, 'lineno', '?')}: this name is given twice; remove one"
