@@ -1,7 +1,10 @@
+import re
+from pathlib import Path
+
 import pytest
 
 from tcpbench.budget import slot_seconds
-from tcpbench.site import Site, load_site
+from tcpbench.site import CAP_SETTINGS, Site, load_site
 from tcptune.errors import UserError
 from tcptune.trials.task import plan_task
 
@@ -24,6 +27,25 @@ def test_a_file_reads_the_same_however_it_was_saved(load, encoding):
     assert load(text.encode(encoding)) == Site((5890, 5891, 5892, 7), 120.0, audit=False)
 
 
+def test_caps_as_people_write_them(load):
+    lines = ["Max TCP Rate = 2.5 Gbit/s", "max-udp-rate = Unlimited", "max_socket_memory: 2 GiB"]
+    lines += ["allowed-congestion = 'HTCP', cubic reno", "max-result-size = 5MB", "max-slot = 90"]
+    assert load("\n".join(["[tcpbench]", *lines]).encode()) == Site(
+        max_tcp_bps=2_500_000_000,
+        max_udp_bps=None,
+        max_socket_bytes=2 << 30,
+        algorithms=("htcp", "cubic", "reno"),
+        max_result_bytes=5_000_000,
+        max_slot_s=90.0,
+    )
+
+
+def test_the_shipped_file_shows_every_setting_with_its_default(load):
+    text = (Path(__file__).parents[2] / "pscheduler-tool-tcpbench/tcpbench.conf").read_text()
+    assert set(re.findall(r"^#(\S+) =", text, re.M)) == {*CAP_SETTINGS, "ports", "audit"}
+    assert load(re.sub(r"^#(?=\S)", "", text, flags=re.M).encode()) == Site(max_slot_s=75.0)
+
+
 @pytest.mark.parametrize(
     ("content", "phrase"),
     [
@@ -33,6 +55,14 @@ def test_a_file_reads_the_same_however_it_was_saved(load, encoding):
         (b"[tcpbench]\nmax-streams = many", "1 to 256"),
         (b"[tcpbench]\nports = 1-65535", "1 to 16 ports"),
         (b"[caps]\nmax-streams = 4", "[tcpbench]"),
+        (b"# Ours\r\n[caps]", "line 2"),
+        (b"[tcpbench] max-streams = 4", "line 1"),
+        (b"[tcpbench]\n\n# Why\nmax-stream = 4", "line 4"),
+        (b"\xef\xbb\xbf[tcpbench]\r\naudit = no\r\nMax_Streams = many", "line 3"),
+        (b"[tcpbench]\nmax-streams = 4\nMAX STREAMS = 5", "line 3"),
+        (b"[tcpbench]\nmax-tcp-rate = 10", "like 10G"),
+        (b"[tcpbench]\nmax-socket-memory = 512", "like 256Mi"),
+        (b"[tcpbench]\nallowed-congestion =", "line 2"),
     ],
 )
 def test_a_broken_file_is_refused_so_that_no_cap_is_lost(load, content, phrase):

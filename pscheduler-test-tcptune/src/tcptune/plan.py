@@ -22,6 +22,13 @@ _DEFAULT_DATAGRAM_BYTES = 1400
 _LEAST_CALLS = 20
 
 
+class RateCap(NamedTuple):
+    """The most that a site allows over all streams, and which end's site that is."""
+
+    bps: int
+    end: End
+
+
 class Trial(NamedTuple):
     """One set of streams with one set of options. None leaves a choice to the host."""
 
@@ -56,6 +63,20 @@ class Trial(NamedTuple):
     source_cpus: tuple[int, ...] | None
     dest_cpus: tuple[int, ...] | None
     warnings: tuple[str, ...]
+    rate_cap: RateCap | None = None
+
+    def capped(self, cap: RateCap | None) -> Trial:
+        """TCP is paced to the cap. A UDP trial that asks for more is refused before this."""
+        if cap is None or self.udp:
+            return self._replace(rate_cap=cap)
+        # The kernel counts whole bytes.
+        share_bps = max(8, cap.bps // self.streams)
+        return self._replace(rate_cap=cap, pacing_bps=min(self.pacing_bps or share_bps, share_bps))
+
+    @property
+    def pacing_cap(self) -> RateCap | None:
+        """The site's cap, if the pacing is that and not the spec's."""
+        return self.rate_cap if self.pacing_bps != self.spec.get("fq-rate") else None
 
     @property
     def sender(self) -> End:

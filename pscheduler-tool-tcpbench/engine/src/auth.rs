@@ -11,7 +11,8 @@ use rustix::rand::{getrandom, GetRandomFlags};
 use sha2::Sha256;
 
 /// The newest and the oldest protocol that this engine speaks. Two ends use the lower newest.
-pub const VERSION: u16 = 1;
+/// From version 2 the ends tell each other their sites' caps.
+pub const VERSION: u16 = 2;
 pub const OLDEST_VERSION: u16 = 1;
 
 pub const TAG_BYTES: usize = 32;

@@ -63,6 +63,7 @@ pub enum Event {
         local: String,
         peer: String,
         rtt_us: Option<u64>,
+        version: u16,
     },
     Done {},
     Heard(Box<RawValue>),
@@ -168,6 +169,7 @@ impl Engine {
             local: control.local.ip().to_string(),
             peer: control.peer.ip().to_string(),
             rtt_us: TcpInfo::read(&*control).ok().and_then(|info| info.get(field::RTT)),
+            version: control.version,
         }
     }
 

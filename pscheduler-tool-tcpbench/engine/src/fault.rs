@@ -29,6 +29,8 @@ pub enum Kind {
     UdpBlocked,
     UdpPortTaken,
     NoDatagrams,
+    /// The sender went faster than this end allows.
+    OverCap,
     OutOfTime,
     Stopped,
     /// This host ran out of something, or a later release sent a kind that is new to us.
@@ -52,6 +54,15 @@ impl Kind {
     /// A fault of this kind from a failed call on `subject`.
     pub fn in_call(self, subject: impl std::fmt::Display, error: &io::Error) -> Fault {
         self.because(format!("{subject}: {}", plain_message(error)))
+    }
+}
+
+/// So that a fault can travel inside an `io::Error`.
+impl std::error::Error for Fault {}
+
+impl std::fmt::Display for Fault {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(&self.detail)
     }
 }
 

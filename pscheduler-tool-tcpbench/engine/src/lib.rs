@@ -6,6 +6,7 @@
 //! The public modules read other hosts' bytes, and are public only so that `fuzz/` can reach them.
 
 pub mod auth;
+mod cap;
 pub mod control;
 mod crew;
 mod dial;

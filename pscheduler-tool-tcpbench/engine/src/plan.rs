@@ -54,6 +54,8 @@ pub struct Plan {
     pub call_bytes: Option<usize>,
     /// The rate at which this end's program writes or reads each stream.
     pub rate_bps: Option<u64>,
+    /// What a receiver puts up with, over all streams.
+    pub cap_bps: Option<u64>,
     pub application_window_bytes: Option<u64>,
     pub budget: Budget,
 }

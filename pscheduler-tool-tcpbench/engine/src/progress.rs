@@ -14,7 +14,7 @@ pub struct Progress {
     pub bytes: u64,
     /// Of `bytes`, since the heartbeat before.
     rate_bps: u64,
-    retransmits: u64,
+    pub retransmits: u64,
     cwnd_bytes: u64,
     unacked_bytes: u64,
     in_flight_bytes: u64,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use rustix::event::epoll::EventFlags;
 use socket2::Socket;
 
+use crate::cap::Cap;
 use crate::payload::Sink;
 use crate::plan::Plan;
 use crate::progress::Progress;
@@ -20,6 +21,7 @@ const CONFIRMATIONS_PER_WINDOW: u64 = 64;
 
 pub struct Receiver {
     throttle: Throttle,
+    cap: Option<Cap>,
     tally: Tally,
     confirmer: Option<Confirmer>,
     /// Only for a reader that has no pace, read size or confirmations to keep to.
@@ -87,6 +89,7 @@ impl Program for Receiver {
         let is_free = plan.rate_bps.is_none() && plan.call_bytes.is_none() && confirmer.is_none();
         Ok(Self {
             throttle: Throttle::new(plan.rate_bps, plan.call_bytes),
+            cap: Cap::new(plan),
             tally: Tally { preamble_bytes: opening.preamble_bytes, ..Tally::default() },
             confirmer,
             speedometer: (plan.zero_copy && is_free).then(Speedometer::default),
@@ -112,6 +115,7 @@ impl Program for Receiver {
 
     fn step(&mut self, socket: &Socket, sink: &mut Sink, now: Duration) -> io::Result<Step> {
         let step = self.read(socket, sink, now)?;
+        self.cap.iter().try_for_each(|cap| cap.check(self.tally.bytes, now))?;
         if let Some(confirmer) = &mut self.confirmer {
             confirmer.confirm(socket, self.tally.bytes)?;
         }

@@ -283,6 +283,9 @@ impl<P: Program> Stream<'_, P> {
     }
 
     fn broken(&self, error: &io::Error) -> Fault {
-        Kind::StreamBroken.in_call(format_args!("stream {}", self.number), error)
+        let own = error.get_ref().and_then(|inner| inner.downcast_ref::<Fault>()).cloned();
+        own.unwrap_or_else(|| {
+            Kind::StreamBroken.in_call(format_args!("stream {}", self.number), error)
+        })
     }
 }

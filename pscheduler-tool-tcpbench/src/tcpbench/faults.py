@@ -41,6 +41,8 @@ _SENTENCES = {
     "choose other ports (--port, or ports in tcpbench.conf).",
     "no-datagrams": "Small datagrams passed, but none of the test's from {peer} reached {host}; "
     "if large packets or fragments vanish, a test with --buffer-length 1200 will pass.",
+    "over-cap": "{host} stopped the test, because {peer} sent more than the {detail} bit/s that "
+    "max-tcp-rate or max-udp-rate allows; upgrade tcpbench on {peer}, or ask for a lower rate.",
     "out-of-time": "The slot ended on {host} before the test did; check both hosts' clocks, and "
     "that link-rtt is not too low.",
     "stopped": "The test was interrupted on {host}.",

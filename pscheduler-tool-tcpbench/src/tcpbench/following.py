@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tcpbench.budget import setup_seconds
+from tcpbench.caps import JointCaps
 from tcpbench.engine import EngineFault
-from tcpbench.offer import own_offer
+from tcpbench.offer import most_trials, own_offer
 from tcpbench.session import Listener, failed_end
 from tcpbench.site import Site
 from tcptune import Json
@@ -26,20 +27,24 @@ def follow_task(listener: Listener, agree: Callable[[object], Task], caps: Site)
     """This end's participant result. `agree` plans the proposed spec, or raises UserError."""
     limit_s = setup_seconds(listener.rtt_s())
     opening = listener.hear(limit_s)
+    wants_answer = opening.get("many") or listener.exchanges_caps
     try:
         task = agree(opening.get("spec"))
     except UserError as error:
-        if opening.get("many"):
+        if wants_answer:
             listener.tell({"refused": str(error)}, limit_s)
         else:
             listener.decline(error)
         raise
+    listener.hold = JointCaps(caps, "dest", opening.get("caps")).hold
     if task.kind == "single":
+        if wants_answer:
+            listener.tell({"caps": caps.told()}, limit_s)
         return listener.run_end(task.trial)
 
     kept: Json = {}
     try:
-        listener.tell({"offer": own_offer(caps)._asdict()}, limit_s)
+        listener.tell({"caps": caps.told(), "offer": own_offer(caps, task)._asdict()}, limit_s)
         _follow_trials(listener, task, caps, kept)
     except EngineFault as fault:
         return {**listener.failure(task.trial, fault), "trials": kept}
@@ -50,7 +55,7 @@ def follow_task(listener: Listener, agree: Callable[[object], Task], caps: Site)
 
 def _follow_trials(listener: Listener, task: Task, caps: Site, kept: Json) -> None:
     """Results that the lead does not ask for go in `kept`, by trial number."""
-    agreement = Agreement(task, caps.max_trials)
+    agreement = Agreement(task, most_trials(caps, task))
     note = _next_note(listener)
     while not note.get("done"):
         if note.get("redial") and "ip-version" in task.varied:

@@ -1,8 +1,9 @@
 """The source's side of a task: it proposes each trial, and runs its own end.
 
-The notes on the control connection, for a sweep or a search:
+The notes on the control connection. A single trial has only the first line, and in protocol
+version 1 no answer to it.
 
-    {spec, many}           ->   <-  {offer} or {refused}
+    {spec, caps, many}     ->   <-  {caps, offer} or {refused}
     {redial}               ->       before a trial that needs the other IP version
     {step, wants-result}   ->   <-  {number, result} after the trial, if it is wanted
     {done}                 ->
@@ -15,6 +16,7 @@ import time
 from collections.abc import Callable
 
 from tcpbench.budget import DRAIN_S, pause_seconds, setup_seconds
+from tcpbench.caps import JointCaps
 from tcpbench.engine import EngineFault
 from tcpbench.offer import own_offer
 from tcpbench.session import Lead, failed_end
@@ -26,7 +28,7 @@ from tcptune.result.conclude import conclude
 from tcptune.result.ends import END_SCHEMA_VERSION
 from tcptune.trials.record import trial_record
 from tcptune.trials.search import next_step
-from tcptune.trials.space import Offer, read_offer, search_space, space_as_json
+from tcptune.trials.space import read_offer, search_space, space_as_json
 from tcptune.trials.task import Step, Task
 
 #: Opens the control connection that a trial needs. Raises EngineFault or UserError.
@@ -53,17 +55,33 @@ def lead_task(lead: Lead, task: Task, connect: Connect, caps: Site, watcher: Wat
     """This end's participant result. A failure is a result too."""
     try:
         if task.kind != "single":
-            return _Trials(lead, task, connect, watcher).run(caps)
+            return _Trials(lead, task, connect, caps, watcher).run()
         connect(task.trial)
-        lead.tell({"spec": task.spec}, setup_seconds(lead.rtt_s()))
+        _propose(lead, task, caps)
         watcher.trial_begins(task.trial, None, task.trial.timeline.end_ms / 1000)
         return lead.run_end(task.trial, watcher.progress)
     except (EngineFault, UserError) as error:
         return lead.failure(task.trial, error)
 
 
+def _propose(lead: Lead, task: Task, caps: Site) -> tuple[Json, JointCaps]:
+    """The dest's answer, and both sites' caps, which now hold this end's trials."""
+    is_many, limit_s = task.kind != "single", setup_seconds(lead.rtt_s())
+    lead.tell({"spec": task.spec, "caps": caps.told(), "many": is_many}, limit_s)
+    reply = lead.hear(limit_s) if is_many or lead.exchanges_caps else {}
+    if "refused" in reply:
+        fault = EngineFault("refused", reply["refused"])
+        raise UserError(lead.failure(task.trial, fault, at_peer=True)["error"])
+    joint = JointCaps(caps, "source", reply.get("caps"))
+    lead.hold = joint.hold
+    return reply, joint
+
+
 class _Trials:
-    def __init__(self, lead: Lead, task: Task, connect: Connect, watcher: Watcher) -> None:
+    def __init__(
+        self, lead: Lead, task: Task, connect: Connect, caps: Site, watcher: Watcher
+    ) -> None:
+        self._caps = caps
         self._lead = lead
         self._task = task
         self._connect = connect
@@ -77,11 +95,10 @@ class _Trials:
         self._unreachable: dict[int | None, Json] = {}
         self._is_cut_off = False
 
-    def run(self, caps: Site) -> Json:
-        offer = self._open()
-        more = (
-            self._search(own_offer(caps), offer) if self._task.kind == "search" else self._sweep()
-        )
+    def run(self) -> Json:
+        self._open()
+        reply, joint = _propose(self._lead, self._task, self._caps)
+        more = self._search(reply, joint) if self._task.kind == "search" else self._sweep()
         with contextlib.suppress(EngineFault, UserError):
             self._tell({"done": True})
         if not self._entries:
@@ -92,21 +109,12 @@ class _Trials:
     def _tell(self, note: Json) -> None:
         self._lead.tell(note, setup_seconds(self._lead.rtt_s()))
 
-    def _open(self) -> Offer:
+    def _open(self) -> None:
         by_version = {trial.ip_version: trial for trial in self._task.trials()[::-1]}
         *others, last = list(by_version.values()) or [self._task.trial]
         if not any(map(self._try_link, others)):
             self._connect(last)
             self._linked = last
-        self._tell({"spec": self._task.spec, "many": True})
-        reply = self._lead.hear(setup_seconds(self._lead.rtt_s()))
-        if "refused" in reply:
-            fault = EngineFault("refused", reply["refused"])
-            raise UserError(self._lead.failure(last, fault, at_peer=True)["error"])
-        try:
-            return read_offer(reply.get("offer"))
-        except (TypeError, ValueError, OverflowError):
-            raise EngineFault("protocol", "a message of an unknown form") from None
 
     def _try_link(self, trial: Trial) -> bool:
         """Whether the control connection now has the trial's IP version, which its data follows."""
@@ -144,13 +152,21 @@ class _Trials:
             self._run_step(step, trial, left_s, wants_result=not self._lead.is_scheduled)
         return {}
 
-    def _search(self, own: Offer, dests: Offer) -> Json:
+    def _search(self, reply: Json, joint: JointCaps) -> Json:
+        try:
+            dests = read_offer(reply.get("offer"))
+        except (TypeError, ValueError, OverflowError):
+            raise EngineFault("protocol", "a message of an unknown form") from None
         rtt_s = self._lead.rtt_s()
         # Connecting took three round trips of the budget.
         budget_s = min(self._task.tune_s - 3 * rtt_s - DRAIN_S, self._lead.time_left_s())
         deadline = time.monotonic() + budget_s
         pause_s = pause_seconds(rtt_s) + rtt_s
-        space = search_space(self._task, own, dests, rtt_s, pause_s)
+        space = search_space(self._task, own_offer(self._caps, self._task), dests, rtt_s, pause_s)
+        space = space._replace(
+            algorithms=tuple(filter(joint.allows, space.algorithms)),
+            rate_bps=joint.tcp_rate.bps if joint.tcp_rate else None,
+        )
         traffic_s = space.omit_s + space.duration_s
         while not self._is_cut_off:
             left_s = deadline - (began := time.monotonic())

@@ -45,6 +45,8 @@ def measure(
             # The default choice tells the host's size and layout.
             "placement": placement._asdict() if shares_facts or placement.pinned else None,
         }
+        if trial.rate_cap and not trial.udp:
+            measured["measurement"]["rate_cap"] = trial.rate_cap._asdict()
         if shares_facts:
             measured["facts"] = read_facts(link["peer"], link["local"])
     return measured

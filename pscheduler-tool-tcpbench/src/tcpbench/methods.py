@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from tcptune import Json, __version__, stock
@@ -40,8 +41,9 @@ def can_run(test: Any) -> Json:
     try:
         task = plan_task(tcptune_spec(test))
         find_program("tcpbench-engine")
-        # The server puts the host's name before each reason.
-        reasons = load_site().objections(task, "This host") or _slot_objections(task)
+        site = load_site()
+        host = f"This host ({os.uname().nodename})" if site.audit else "This host"
+        reasons = site.objections(task, host) or _slot_objections(task)
     except UserError as error:
         reasons = [str(error)]
     return {"can-run": False, "reasons": reasons} if reasons else {"can-run": True}
@@ -66,8 +68,6 @@ def duration(test: Any) -> Json:
 
 def participant_data(document: Any) -> Json:
     """Made up to a day ahead, so it offers ports and reserves none."""
-    import os
-
     from tcpbench.site import load_site
 
     data: Json = {"schema": PARTICIPANT_DATA_SCHEMA, "version": __version__}

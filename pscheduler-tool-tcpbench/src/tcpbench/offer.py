@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
-import socket
-from pathlib import Path
-
-from tcpbench.host.files import read_count, read_text
-from tcpbench.site import Site
+from tcpbench.caps import Site
+from tcpbench.footprint import search_trial_bytes
+from tcpbench.host.congestion import usable_algorithms
+from tcpbench.host.files import read_sysctl
 from tcptune.trials.space import ALGORITHMS, Offer
+from tcptune.trials.task import MOST_SEARCH_STREAMS, Task
 
-_NET = Path("/proc/sys/net")
 
+def own_offer(caps: Site, task: Task) -> Offer:
+    """Every mixture of what it offers stays within the caps."""
+    counts = range(MOST_SEARCH_STREAMS, 1, -1) if "parallel" in task.varied else ()
+    choices = (task.trial._replace(streams=count) for count in counts)
+    widest = next((one for one in choices if not caps.trial_objections(one, "")), task.trial)
 
-def own_offer(caps: Site) -> Offer:
-    # Asking for one that is not loaded would make root's kernel load it.
-    loaded = (read_text(_NET / "ipv4/tcp_available_congestion_control") or "").split()
+    def largest_bytes(sysctl: str) -> int | None:
+        sizes = int(read_sysctl(sysctl) or 0), caps.largest_window_bytes(widest)
+        return min(filter(None, sizes), default=None)
+
     return Offer(
-        algorithms=tuple(name for name in ALGORITHMS if name in loaded and _is_allowed(name)),
-        streams=caps.max_streams,
-        trials=caps.max_trials,
-        send_buffer_bytes=read_count(_NET / "core/wmem_max"),
-        receive_buffer_bytes=read_count(_NET / "core/rmem_max"),
+        algorithms=usable_algorithms(ALGORITHMS),
+        streams=widest.streams,
+        trials=most_trials(caps, task),
+        send_buffer_bytes=largest_bytes("net.core.wmem_max"),
+        receive_buffer_bytes=largest_bytes("net.core.rmem_max"),
     )
 
 
-def _is_allowed(algorithm: str) -> bool:
-    """By trying it, because the allowed list does not bind a privileged process."""
-    try:
-        with socket.socket() as probe:
-            probe.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, algorithm.encode())
-    except OSError:
-        return False
-    return True
+def most_trials(caps: Site, task: Task) -> int:
+    if task.kind == "search" and caps.max_result_bytes:
+        return min(caps.max_trials, caps.max_result_bytes // search_trial_bytes(task))
+    return caps.max_trials

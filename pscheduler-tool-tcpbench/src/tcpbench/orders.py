@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
+from tcpbench.footprint import UDP_BUFFER_BYTES
 from tcpbench.host.placement import Placement
 from tcptune import Json
 from tcptune.plan import End, Trial
 from tcptune.result.send_method import planned_send_method
-from tcptune.units import MIB
 
-#: UDP has no autotuning, and the kernel's default holds under 2 ms of 1 Gbit/s. The kernel cuts
-#: these to the site's maximum.
-_UDP_RECEIVE_BYTES = 32 * MIB
-#: Less than a qdisc holds, so that a full link makes the sender wait and not drop.
-_UDP_SEND_BYTES = MIB // 2
 #: Time for a queue that the test itself filled to deliver the sender's last word.
 _UDP_FAREWELL_MS = 3000
 
@@ -22,8 +17,8 @@ def engine_orders(trial: Trial, end: End, placement: Placement, budget: Json) ->
     send_bytes = trial.asked_send_buffer_bytes(end)
     receive_bytes = trial.asked_receive_buffer_bytes(end)
     if trial.udp:
-        send_bytes = send_bytes or _UDP_SEND_BYTES
-        receive_bytes = receive_bytes or _UDP_RECEIVE_BYTES
+        send_bytes = send_bytes or UDP_BUFFER_BYTES["send"]
+        receive_bytes = receive_bytes or UDP_BUFFER_BYTES["receive"]
         budget = {
             **budget,
             "farewell_ms": budget["farewell_ms"] + _UDP_FAREWELL_MS,
@@ -54,5 +49,6 @@ def engine_orders(trial: Trial, end: End, placement: Placement, budget: Json) ->
         "zero_copy": trial.zero_copy is not False,
         "call_bytes": trial.call_bytes,
         "rate_bps": trial.write_bps if sends else trial.read_bps,
+        "cap_bps": trial.rate_cap and trial.rate_cap.bps,
         "application_window_bytes": trial.application_window_bytes,
     }

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tcpbench import addresses, faults
@@ -51,6 +51,8 @@ class Session:
         self._terms = terms
         self._link: Json = {}
         self._trials_run = 0
+        #: Fits each trial to both sites' caps, once they are known.
+        self.hold: Callable[[Trial], Trial] = lambda trial: trial
 
     @property
     def is_scheduled(self) -> bool:
@@ -59,6 +61,10 @@ class Session:
     @property
     def peer_address(self) -> str:
         return str(self._link["peer"])
+
+    @property
+    def exchanges_caps(self) -> bool:
+        return bool(self._link["version"] >= 2)
 
     def time_left_s(self) -> float:
         return self._terms.deadline - time.monotonic()
@@ -98,7 +104,7 @@ class Session:
     def run_end(self, trial: Trial, on_progress: OnProgress | None = None) -> Json:
         """Run this end of a trial, and return its participant result."""
         try:
-            return self._measure(trial, on_progress)
+            return self._measure(self.hold(trial), on_progress)
         except UserError as error:
             self.decline(error)
             return failed_end(str(error))

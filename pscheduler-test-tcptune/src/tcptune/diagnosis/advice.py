@@ -43,7 +43,7 @@ class Adviser:
             limits.APPLICATION_WINDOW: self._application_window,
             limits.RECEIVER_APPLICATION: lambda: self._lift_cap("read-rate"),
             limits.SENDER_APPLICATION: lambda: self._lift_cap("bandwidth"),
-            limits.PACING: lambda: self._lift_cap("fq-rate"),
+            limits.PACING: self._pacing,
             limits.SENDER_CPU: lambda: self._cpu(self._trial.sender),
             limits.RECEIVER_CPU: lambda: self._cpu(self._trial.receiver),
             limits.BOTTLENECK: self._bottleneck,
@@ -90,6 +90,12 @@ class Adviser:
         tail = "For scp and ssh, this window is what HPN-SSH enlarges."
         return [self._finish(self._remedy()).advice(tail=tail)]
 
+    def _pacing(self) -> list[Json]:
+        if not (cap := self._trial.pacing_cap):
+            return self._lift_cap("fq-rate")
+        host = self._trial.host(cap.end)
+        return [{"text": f"To test any faster, ask the operator of {host} to raise max-tcp-rate."}]
+
     def _lift_cap(self, field: str) -> list[Json]:
         remedy = self._remedy()
         remedy.change(f"remove {field}", {field: None})
@@ -115,6 +121,7 @@ class Adviser:
             streams = min(2 * trial.streams, _USUAL_STREAM_CAP)
             bound_bps = self._stretch.throughput_bps * streams / trial.streams
             bound_bps = min(bound_bps, self._flow.payload_ceiling_bps or bound_bps)
+            bound_bps = min(bound_bps, trial.rate_cap.bps) if trial.rate_cap else bound_bps
             text = (
                 f"Use {streams} streams, to spread the work over more cores of {host}. Expect up "
                 f"to {format_rate(bound_bps)}: an upper bound, which needs idle cores at both ends."

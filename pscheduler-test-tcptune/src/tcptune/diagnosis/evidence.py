@@ -108,8 +108,10 @@ class Evidence:
         ]
 
     def _pacing(self) -> list[str]:
+        trial = self._flow.trial
+        setting = "max-tcp-rate" if trial.pacing_cap else "fq-rate"
         return [
-            f"{self._rate} arrived; fq-rate allows {self._cap(self._flow.trial.pacing_bps)}.",
+            f"{self._rate} arrived; {setting} allows {self._cap(trial.pacing_bps)}.",
             f"{self._size('unsent')} waited to be sent, with {self._size('in-flight')} in flight "
             f"under a cwnd of {self._size('cwnd')} and a receiver's window of "
             f"{self._size('rwnd')}.",

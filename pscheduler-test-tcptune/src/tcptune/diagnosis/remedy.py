@@ -79,6 +79,7 @@ class Remedy:
             cap_bps = (self._value(name) or math.inf) * self._streams
             if cap_bps < self.target_bps:
                 self.target_bps, self._bound_by = cap_bps, name
+        self._keep_to_site_cap()
         needed_bytes = self.target_bps * self._flow.min_rtt_s / 8 * headroom
         self._add_streams(needed_bytes)
         # Streams never share a path quite equally.
@@ -97,6 +98,12 @@ class Remedy:
             self._let_buffers_grow(window_bytes, size_bytes)
         if not self._flow.link_bps and self._is_upper_bound:
             self.target_bps = self._highest_rate_bps()
+            self._keep_to_site_cap()
+
+    def _keep_to_site_cap(self) -> None:
+        if (cap := self._trial.rate_cap) and cap.bps < self.target_bps:
+            self.target_bps = cap.bps
+            self._bound_by = f"max-tcp-rate on {self._trial.host(cap.end)}"
 
     def _add_streams(self, needed_bytes: float) -> None:
         needs = {

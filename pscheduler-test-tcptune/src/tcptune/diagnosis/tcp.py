@@ -96,4 +96,6 @@ def _summary(flow: Flow, limit: str, share: float) -> str:
     if limit == limits.INCONCLUSIVE:
         return f"{rate}; the evidence singles out no limit for {share:.0%} of the time."
     cause = limits.CAUSES[limit].format(sender=flow.sender, receiver=flow.receiver)
+    if limit == limits.PACING and (cap := flow.trial.pacing_cap):
+        cause = f"the site's cap (max-tcp-rate) on {flow.trial.host(cap.end)}"
     return f"{rate}, held by {cause} for {share:.0%} of the time."

@@ -5,7 +5,8 @@ from __future__ import annotations
 from tcptune import Json
 from tcptune.audit import Need, findings
 from tcptune.diagnosis import limits, tcp, udp
-from tcptune.plan import ENDS, End, Trial, plan_trial
+from tcptune.diagnosis.flow import dig
+from tcptune.plan import ENDS, End, RateCap, Trial, plan_trial
 from tcptune.result.merge import merge
 
 
@@ -22,6 +23,8 @@ def judged(result: Json) -> Json:
 def _judge(trial: Trial, result: Json) -> Json:
     if not result["succeeded"]:
         return result
+    if cap := dig(result, "settings", "json", trial.sender, "fq-rate", "site-cap"):
+        trial = trial.capped(RateCap(cap["rate"], cap["host"]))
     try:
         if trial.udp:
             diagnosis, warnings = udp.diagnose_udp(trial, result), list[str]()

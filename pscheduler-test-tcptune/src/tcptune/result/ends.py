@@ -6,7 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from tcptune import Json
-from tcptune.plan import End, Trial
+from tcptune.plan import ENDS, End, RateCap, Trial
 
 #: The version of a participant's result, which the two hosts exchange.
 END_SCHEMA_VERSION = 1
@@ -52,6 +52,7 @@ class Measurement(NamedTuple):
     is_pinned: bool
     numa_node: int | None
     placement_error: str | None
+    rate_cap: RateCap | None = None
 
 
 class EndResult(NamedTuple):
@@ -131,7 +132,14 @@ def _measurement(trial: Trial, end: End, raw: Json) -> Measurement:
         is_pinned=bool(placement.get("pinned")),
         numa_node=None if node is None else _cpu_number(node),
         placement_error=printable(error) if error else None,
+        rate_cap=_rate_cap(**raw["rate_cap"]) if "rate_cap" in raw else None,
     )
+
+
+def _rate_cap(bps: int, end: End, **_: object) -> RateCap:
+    if end not in ENDS or not isinstance(bps, int) or not 0 < bps < 1 << 63:
+        raise ValueError
+    return RateCap(bps, end)
 
 
 def _cpu_number(value: object) -> int:

@@ -99,6 +99,14 @@ class EndSettings:
     def _add_pacing(self) -> None:
         asked_bps, pacing_bps = self._trial.pacing_bps, self._own.applied.get("pacing_bps")
         self._add("fq-rate", asked_bps, pacing_bps)
+        if site_cap := self._own.rate_cap:
+            self.options["fq-rate"]["site-cap"] = {"host": site_cap.end, "rate": site_cap.bps}
+            if self._trial.capped(site_cap).pacing_cap:
+                note = (
+                    f"{self._trial.host(site_cap.end)} allows {format_rate(site_cap.bps)} of TCP "
+                    "over all streams (max-tcp-rate), so the test was paced to that."
+                )
+                return self._note("fq-rate", note, warn=not self._trial.write_bps)
         if not asked_bps:
             return
         # The kernel counts whole bytes.

@@ -144,6 +144,10 @@ class _Search:
         link_bps = self._task.trial.link_bps or math.inf
         fastest = self._fastest()
         ceiling_bps = link_bps * _payload_share(fastest.records[0], _WIRE_OVERHEAD_BYTES)
+        if cap_bps := self._space.rate_bps:
+            ceiling_bps = min(
+                ceiling_bps, cap_bps * _payload_share(fastest.records[0], _HEADER_BYTES)
+            )
         if fastest.rate_bps >= (1 - TIE_SHARE) * ceiling_bps:
             return True
         full = [one for one in self.tried if one.limit == "bottleneck"]
@@ -211,7 +215,8 @@ class _Search:
         if changed.streams != setting.streams and setting.pacing_bps:
             total_bps = setting.pacing_bps * setting.streams
             changed = changed._replace(pacing_bps=_tidy(total_bps / changed.streams))
-        if changed != setting:
+        cap_bps = self._space.rate_bps or math.inf
+        if changed != setting and (changed.pacing_bps or 0) * changed.streams <= cap_bps:
             yield changed, reason
 
     def _window_in_use_bytes(self, one: Tried) -> float:

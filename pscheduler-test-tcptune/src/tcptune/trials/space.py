@@ -20,6 +20,8 @@ _MEASURED_RTTS, _LEAST_MEASURED_S = 20, 1.5
 #: Trials shrink until this many fit the budget, and stretch a little if the second number do.
 _FEWEST_TRIALS, _AMPLE_TRIALS, _MOST_STRETCH = 4, 16, 2.0
 _SAMPLES_PER_TRIAL = 50
+#: The fields of Space in a result. Older results lack the last.
+_KEYS = ("congestion", "parallel", "trials", "window-size", "omit", "duration", "max-tcp-rate")
 
 
 class Offer(NamedTuple):
@@ -40,6 +42,8 @@ class Space(NamedTuple):
     window_bytes: int | None
     omit_s: float
     duration_s: float
+    #: The lower of the sites' caps on TCP over all streams.
+    rate_bps: int | None = None
 
 
 def read_offer(raw: Any) -> Offer:
@@ -93,13 +97,13 @@ def timing_fields(task: Task, space: Space) -> Json:
 
 
 def space_as_json(space: Space) -> Json:
-    keys = ("congestion", "parallel", "trials", "window-size", "omit", "duration")
-    return dict(zip(keys, (list(space.algorithms), *space[1:])))
+    return dict(zip(_KEYS, (list(space.algorithms), *space[1:])))
 
 
 def space_from_json(stored: Json) -> Space:
-    sizes = (stored[key] for key in ("parallel", "trials", "window-size", "omit", "duration"))
-    return Space(tuple(stored["congestion"]), *sizes)
+    return Space(tuple(stored["congestion"]), *(stored[key] for key in _KEYS[1:-1]))._replace(
+        rate_bps=stored.get("max-tcp-rate")
+    )
 
 
 def _tenths(seconds: float) -> float:

@@ -10,6 +10,7 @@ use socket2::Socket;
 use super::header::Token;
 use super::ledger::Ledger;
 use super::UDP_GRO;
+use crate::cap::Cap;
 use crate::plan::Plan;
 use crate::progress::Progress;
 use crate::samples::{Column, Reading, Speedometer, Tally, UDP_RECEIVER_COLUMNS};
@@ -47,6 +48,9 @@ pub struct Tray {
 pub struct Receiver {
     token: Token,
     datagram_bytes: usize,
+    cap: Option<Cap>,
+    /// Also of datagrams that are not the test's, or not new.
+    arrived_bytes: u64,
     ledger: Ledger,
     tally: Tally,
     speedometer: Speedometer,
@@ -57,6 +61,7 @@ pub struct Receiver {
 
 impl Receiver {
     fn count(&mut self, message: &Message, bytes: &[u8]) {
+        self.arrived_bytes += bytes.len() as u64;
         let datagrams = bytes.chunks(message.segment_bytes.unwrap_or(bytes.len()).max(1));
         for (index, datagram) in datagrams.enumerate() {
             let Some(header) = self.token.read(datagram) else { continue };
@@ -80,6 +85,8 @@ impl Program for Receiver {
         Ok(Self {
             token: opening.token,
             datagram_bytes: plan.datagram_bytes(),
+            cap: Cap::new(plan),
+            arrived_bytes: 0,
             ledger: Ledger::new(MOST_GAPS / plan.streams),
             tally: Tally::default(),
             speedometer: Speedometer::default(),
@@ -116,6 +123,7 @@ impl Program for Receiver {
             self.count(message, &slot[..message.length]);
         }
         self.tally.calls += 1;
+        self.cap.iter().try_for_each(|cap| cap.check(self.arrived_bytes, now))?;
         let is_merged = tray.messages.iter().any(|message| message.segment_bytes.is_some());
         tray.has_seen_merged |= is_merged;
         self.messages_per_call =

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import math
 import time
@@ -11,7 +12,7 @@ from tcpbench.cli.secret import VARIABLE, add_secret_flags, given_secret
 from tcpbench.engine import Engine, EngineFault
 from tcpbench.following import follow_task
 from tcpbench.session import Listener, Terms
-from tcpbench.site import UNCAPPED, Site, load_site, parse_ports
+from tcpbench.site import CAP_SETTINGS, UNCAPPED, Site, load_site, parse_ports
 from tcptune.arguments import Parser, typed
 from tcptune.errors import UserError
 from tcptune.flags import spec_to_cli
@@ -25,19 +26,36 @@ example:
 """
 
 
-def main(words: list[str]) -> int:
+def build_parser() -> Parser:
     parser = Parser("tcpbench serve", "Wait for tests from `tcpbench run`.", _EXAMPLES)
     parser.add_argument("-p", "--port", type=typed(parse_ports), help="default: 5201, 5001, 5101")
     parser.add_argument("--bind", metavar="ADDRESS", help="listen on this address alone")
     parser.add_argument("--once", action="store_true", help="exit after one test")
     add_secret_flags(parser)
-    arguments = parser.parse(words)
+    caps = parser.add_argument_group("caps (default: none with a secret, the site's without)")
+    caps.add_argument("--site-caps", action="store_true", help="apply tcpbench.conf to everyone")
+    for name, cap in CAP_SETTINGS.items():
+        caps.add_argument(
+            f"--{name}",
+            dest=cap.field,
+            type=typed(cap.parse),
+            default=argparse.SUPPRESS,
+            metavar=cap.metavar,
+            help=cap.help,
+        )
+    return parser
+
+
+def main(words: list[str]) -> int:
+    arguments = build_parser().parse(words)
     site, secret = load_site(), given_secret(arguments)
     if secret is None:
         raise UserError(
             f"serve needs a shared secret; set {VARIABLE} or give --secret-file on both hosts, "
             "or let anyone test with --no-secret."
         )
+    # Whoever holds the secret is trusted; without one, the scheduler's caps apply.
+    caps = _with_flags(site if arguments.site_caps or not secret else UNCAPPED, arguments)
     bind = None
     if arguments.bind:
         bind = addresses.own_addresses(arguments.bind, "--bind", None, "this host", math.inf)[0]
@@ -49,12 +67,17 @@ def main(words: list[str]) -> int:
             print(f"Listening on port {port}.", flush=True)
             while True:
                 _await_lead(listener)
-                # Whoever holds the secret is trusted; without one, the scheduler's caps apply.
-                succeeded = _serve_one(listener, UNCAPPED if secret else site)
+                succeeded = _serve_one(listener, caps)
                 if arguments.once:
                     return 0 if succeeded else 1
         except EngineFault as fault:
             raise UserError(_describe(fault, "the other host")) from None
+
+
+def _with_flags(caps: Site, arguments: argparse.Namespace) -> Site:
+    fields = {cap.field for cap in CAP_SETTINGS.values()}
+    given = {field: value for field, value in vars(arguments).items() if field in fields}
+    return caps._replace(**given, place="for `tcpbench serve`")
 
 
 def _await_lead(listener: Listener) -> None:

@@ -27,6 +27,10 @@ def read_count(path: Path) -> int | None:
     return int(text) if text.isdigit() and len(text) <= _MOST_DIGITS else None
 
 
+def read_sysctl(name: str) -> str | None:
+    return read_text(Path("/proc/sys", *name.split(".")))
+
+
 def read_cpu_list(path: Path) -> set[int]:
     """The numbers in a list such as `0-3,8`; empty if unknown."""
     cpus: set[int] = set()
