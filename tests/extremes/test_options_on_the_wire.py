@@ -1,16 +1,14 @@
 """Options at their limits, in both directions. `ss` and a packet socket are the witnesses."""
 
-import itertools
 import re
 import subprocess
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support.lab import running_lab
-from tcpbench.lab.runner import run_in_lab
+from tcpbench.lab.runner import TCPBENCH, lab_spec
+from tcptune.flags import spec_to_cli
 
 #: Prints the commonest start of an IP header among the first packets that arrive with payload.
 TAP = """
@@ -24,7 +22,7 @@ while len(starts) < 40:
     packet, address = tap.recvfrom(100_000)
     if address[2] == socket.PACKET_HOST and len(packet) > 100:
         starts.append(packet[:4].hex())
-print(max(starts, key=starts.count))
+print(max(starts, key=starts.count), flush=True)
 """
 #: The fields; patterns for `ss` at the sender and at the receiver; one for the IP header.
 CASES = {
@@ -53,37 +51,24 @@ CASES = {
         "6fffffff",
     ),
 }
-RUNS = list(itertools.product(CASES, ["forward", "reverse"]))
 
 
-def witness(name, direction):
-    """The result, what `ss` said at the sender and at the receiver, and the header."""
-    fields = {"duration": "PT2S", "bandwidth": 2_000_000, "reverse": direction == "reverse"}
-    hosts = ("dest", "source") if fields["reverse"] else ("source", "dest")
-    listings = dict.fromkeys(hosts, "")
-    with running_lab(None) as lab, ThreadPoolExecutor(1) as pool:
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("name", CASES)
+def test_each_option_reaches_the_socket_and_the_wire(monkeypatch, name, reverse):
+    fields, *patterns, header = CASES[name]
+    fields = {"duration": "PT30S", "bandwidth": 2_000_000, "reverse": reverse, **fields}
+    sender, receiver = ("dest", "source") if reverse else ("source", "dest")
+    monkeypatch.setenv("TCPBENCH_SECRET", "0123456789abcdef" * 2)
+    with running_lab(None) as lab:
         argv = [sys.executable, "-c", TAP, lab.interface]
-        with lab.popen(hosts[1], argv, stdout=subprocess.PIPE, text=True) as tap:
-            tap.stdout.readline()
-            run = pool.submit(run_in_lab, lab, {**fields, **CASES[name][0]})
-            header = tap.stdout.readline().strip()
-        while not run.done():
-            for host in hosts:
-                argv = ["ss", "-HOtuinm", "--tos"]
-                listings[host] += lab.run(host, argv, capture_output=True, text=True).stdout
-            time.sleep(0.3)
-    return run.result(), *listings.values(), header
-
-
-@pytest.fixture(scope="module")
-def witnessed():
-    with ThreadPoolExecutor(len(RUNS)) as pool:
-        return dict(zip(RUNS, pool.map(witness, *zip(*RUNS))))
-
-
-@pytest.mark.parametrize(("name", "direction"), RUNS)
-def test_each_option_reaches_the_socket_and_the_wire(witnessed, name, direction):
-    result, *seen = witnessed[name, direction]
-    assert result["succeeded"]
-    for pattern, text in zip(CASES[name][1:], seen):
-        assert re.search(pattern, text), text
+        tap = lab.popen(receiver, argv, stdout=subprocess.PIPE, text=True)
+        server = lab.popen("dest", [*TCPBENCH, "serve", "--once"], stdout=subprocess.PIPE)
+        with tap.stdout, server.stdout:
+            assert tap.stdout.readline() and server.stdout.readline()
+            words = ["run", "--json", "--no-store", *spec_to_cli(lab_spec(lab, fields))]
+            lab.popen("source", [*TCPBENCH, *words], stdout=subprocess.DEVNULL)
+            assert re.match(header, tap.stdout.readline())
+            for host, pattern in zip((sender, receiver), patterns):
+                sockets = lab.run(host, ["ss", "-HOtuinm", "--tos"], capture_output=True, text=True)
+                assert re.search(pattern, sockets.stdout), sockets.stdout
