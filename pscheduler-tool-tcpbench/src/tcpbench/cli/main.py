@@ -5,6 +5,7 @@ Each subcommand is a module here with `main(words) -> int`, imported only when i
 
 from __future__ import annotations
 
+import errno
 import os
 import signal
 import sys
@@ -18,7 +19,7 @@ EXIT_BAD_INPUT = 2
 EXIT_INTERRUPTED = 128 + signal.SIGINT
 EXIT_BROKEN_PIPE = 128 + signal.SIGPIPE
 
-_COMMANDS = {
+COMMANDS = {
     "run": "test the path to a host that runs `tcpbench serve`, or this host alone",
     "serve": "wait for tests from other hosts",
     "report": "draw saved runs as one HTML file",
@@ -40,24 +41,35 @@ def main() -> int:
     except KeyboardInterrupt:
         return EXIT_INTERRUPTED
     except BrokenPipeError:
-        # Python flushes again on its way out, and would complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_output()
         return EXIT_BROKEN_PIPE
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        _drop_output()
+        cure = "free some space, or send it to another disk"
+        print(f"tcpbench: Cannot write the output ({error.strerror}); {cure}.", file=sys.stderr)
+        return EXIT_FAILED
+
+
+def _drop_output() -> None:
+    """Python flushes again on its way out, and would complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _dispatch(words: list[str]) -> int:
     command = words[0].lower() if words else "--help"
     if command in ("-h", "--help", "help"):
         print("usage: tcpbench COMMAND [options]\n")
-        for name, summary in _COMMANDS.items():
+        for name, summary in COMMANDS.items():
             print(f"  {name:7} {summary}")
         print("\n`tcpbench COMMAND --help` lists a command's options.")
         return 0
     if command == "--version":
         print(f"tcpbench {__version__}")
         return 0
-    if command not in _COMMANDS:
-        cure = did_you_mean(command, _COMMANDS) or "one of " + ", ".join(_COMMANDS)
+    if command not in COMMANDS:
+        cure = did_you_mean(command, COMMANDS) or "one of " + ", ".join(COMMANDS)
         raise UserError(f"There is no command {quoted(words[0])}; try {cure}.")
     status: int = import_module(f"tcpbench.cli.{command}").main(words[1:])
     return status
