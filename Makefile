@@ -2,19 +2,44 @@
 
 ENGINE := pscheduler-tool-tcpbench/engine
 CARGO_FLAGS := --manifest-path $(ENGINE)/Cargo.toml
+# Every cargo workspace: the engine, and its fuzz targets.
+MANIFESTS := $(wildcard $(ENGINE)/Cargo.toml $(ENGINE)/fuzz/Cargo.toml)
 PROGRAMS := tcpbench-engine tcpbench-delay-line
+BUILT := $(ENGINE)/target/release/.built
 BIN := .venv/bin
-export PATH := $(CURDIR)/$(BIN):$(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
+SECONDS ?= 180
 
-.PHONY: build run test lint format bench install uninstall wheel clean
+# PYTHON=python3.9 picks the interpreter of .venv and of the installed plugins.
+ifdef PYTHON
+override PYTHON := $(or $(shell command -v '$(PYTHON)'),$(error There is no program $(PYTHON)))
+export PYTHON
+ifneq ($(shell $(PYTHON) -V),$(shell $(BIN)/python -V 2>/dev/null))
+.PHONY: .venv/installed
+endif
+endif
 
-build: .venv/installed
-	cargo build --quiet --release --locked $(CARGO_FLAGS)
+# rustup's cargo comes before the distribution's, which may be too old.
+export PATH := $(CURDIR)/$(BIN):$(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
+
+.PHONY: build engine run test lint format bench fuzz install uninstall wheel deb rpm dist clean
+
+build: engine .venv/installed
 	@for program in $(PROGRAMS); do \
 	    install -C $(ENGINE)/target/release/$$program $(BIN)/ || exit; \
 	done
 
+engine:
+	@packaging/require rust
+	cargo build --quiet --release --locked $(CARGO_FLAGS)
+	@touch $(BUILT)
+
+# So that `sudo make install` needs no cargo of root's after a build.
+$(BUILT): $(ENGINE)/Cargo.lock $(ENGINE)/Cargo.toml \
+    $(shell find $(ENGINE)/src $(ENGINE)/delay-line -type f)
+	@$(MAKE) --no-print-directory engine
+
 .venv/installed: pyproject.toml
+	@packaging/require rust
 	@packaging/make-venv .venv
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
@@ -34,18 +59,24 @@ lint: .venv/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	cargo fmt --all --check $(CARGO_FLAGS)
+	$(BIN)/lint-imports --no-cache
+	@packaging/require rust-lint
+	for manifest in $(MANIFESTS); do cargo fmt --all --check --manifest-path $$manifest || exit; done
 	cargo clippy --quiet --all-targets --locked $(CARGO_FLAGS) -- -D warnings
 
 format: .venv/dev-installed
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
-	cargo fmt --all $(CARGO_FLAGS)
+	for manifest in $(MANIFESTS); do cargo fmt --all --manifest-path $$manifest || exit; done
 
 bench: build .venv/dev-installed
 	$(BIN)/python -m bench $(ONLY)
 
-install: build
+fuzz:
+	@packaging/require rust
+	$(ENGINE)/fuzz/run $(SECONDS) $(ONLY)
+
+install: $(BUILT)
 	DESTDIR='$(DESTDIR)' packaging/install
 
 uninstall:
@@ -54,5 +85,14 @@ uninstall:
 wheel: .venv/installed
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
 
+deb rpm:
+	@packaging/require $@
+	@$(MAKE) --no-print-directory engine
+	packaging/build $@
+
+dist:
+	@packaging/require rust
+	packaging/build dist
+
 clean:
-	rm -rf .venv .cache build dist $(ENGINE)/target
+	rm -rf .venv .cache build dist $(ENGINE)/target $(ENGINE)/fuzz/target

@@ -1,0 +1,155 @@
+"""What the .deb and .rpm files hold and ask for, read with the packagers' own tools."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tcptune import __version__
+
+CHECKOUT = Path(__file__).parents[2]
+PLUGINS = {
+    "pscheduler-test-tcptune": "test/tcptune",
+    "pscheduler-tool-tcpbench": "tool/tcpbench",
+    "pscheduler-archiver-telemetry": "archiver/telemetry",
+}
+PACKAGES = {*PLUGINS, "tcpbench", "tcpbench-engine", "python3-tcpbench"}
+SETTINGS = {"/etc/pscheduler/tool/tcpbench.conf", "/etc/pscheduler/archiver/telemetry.conf"}
+
+
+def output(*argv):
+    return subprocess.check_output(argv, text=True)
+
+
+class Debs:
+    classes = "/usr/lib/pscheduler/classes"
+
+    def __init__(self, files):
+        self.files = files
+
+    def version(self, name):
+        return output("dpkg-deb", "-f", self.files[name], "Version").strip()
+
+    def paths(self, name):
+        lines = output("dpkg-deb", "-c", self.files[name]).splitlines()
+        return {line.split()[-1][1:] for line in lines if line[0] == "-"}
+
+    def needs(self, name):
+        depends = output("dpkg-deb", "-f", self.files[name], "Depends")
+        return {entry.split()[0].removesuffix(":any") for entry in depends.split(",")}
+
+    def settings(self, name):
+        return set(self._control(name, "conffiles").split())
+
+    def registers(self, name):
+        return self._control(name, "triggers") == "activate-noawait pscheduler-warmboot\n"
+
+    def _control(self, name, part):
+        argv = ["dpkg-deb", "-I", self.files[name], part]
+        return subprocess.run(argv, capture_output=True, text=True).stdout
+
+
+class Rpms:
+    classes = "/usr/libexec/pscheduler/classes"
+
+    def __init__(self, files):
+        self.files = files
+
+    def query(self, name, form):
+        return output(
+            "rpm", "--dbpath", self.files[name].parent, "-qp", "--qf", form, self.files[name]
+        )
+
+    def version(self, name):
+        return self.query(name, "%{VERSION}")
+
+    def paths(self, name):
+        lines = self.query(name, "[%{FILEMODES:perms} %{FILENAMES}\n]").splitlines()
+        return {line.split()[1] for line in lines if line[0] == "-"}
+
+    def needs(self, name):
+        return set(self.query(name, "[%{REQUIRENAME}\n]").split())
+
+    def settings(self, name):
+        lines = self.query(name, "[%{FILEFLAGS:fflags} %{FILENAMES}\n]").splitlines()
+        return {line.split()[1] for line in lines if line.startswith("cn ")}
+
+    def registers(self, name):
+        scripts = (self.query(name, f"%{{{when}}}") for when in ("POSTIN", "POSTUN"))
+        return all("pscheduler internal warmboot" in script for script in scripts)
+
+
+@pytest.fixture(params=["debs", "rpms"])
+def built(request):
+    return {"debs": Debs, "rpms": Rpms}[request.param](request.getfixturevalue(request.param))
+
+
+def pulled_in(built, name):
+    needs = built.needs(name)
+    return {name}.union(needs, *(pulled_in(built, other) for other in needs & PACKAGES))
+
+
+def test_every_package_has_the_one_version(built):
+    assert {name: built.version(name) for name in built.files} == dict.fromkeys(
+        PACKAGES, __version__
+    )
+
+
+def test_a_plugin_has_its_methods_and_registers_itself(built):
+    for name, folder in PLUGINS.items():
+        methods = os.listdir(CHECKOUT / name / Path(folder).name)
+        packed = {path for path in built.paths(name) if path.startswith(built.classes)}
+        assert packed == {f"{built.classes}/{folder}/{method}" for method in methods}
+        assert built.registers(name) and "pscheduler-server" in built.needs(name)
+
+
+def test_settings_are_kept_on_upgrade(built):
+    assert set().union(*map(built.settings, PACKAGES)) == SETTINGS
+
+
+def test_a_host_installs_only_what_its_part_needs(built):
+    assert "tcpbench-engine" not in pulled_in(built, "pscheduler-test-tcptune")
+    assert "tcpbench-engine" in pulled_in(built, "pscheduler-tool-tcpbench")
+    assert not any("pscheduler" in name for name in pulled_in(built, "tcpbench"))
+    for plugin in PLUGINS:
+        assert not pulled_in(built, plugin) & {"python3-rich", "python3-plotly"}
+
+
+def test_the_packages_hold_what_make_install_does(built, tmp_path):
+    layout = "debian" if isinstance(built, Debs) else "el"
+    env = {**os.environ, "DESTDIR": str(tmp_path), "LAYOUT": layout, "PYTHON": "/usr/bin/python3"}
+    subprocess.run([CHECKOUT / "packaging/install"], env={**env, "NO_BYTECODE": "1"}, check=True)
+    installed = {f"/{file.relative_to(tmp_path)}" for file in tmp_path.rglob("*") if file.is_file()}
+    packagers_own = re.compile(r"^/usr/share/(doc|licenses|lintian)/|\.pyc$")
+    packed = {
+        re.sub(r"^/lib/", "/usr/lib/", path.removesuffix(".gz"))
+        for name in PACKAGES
+        for path in built.paths(name)
+        if not packagers_own.search(path)
+    }
+    assert packed == installed
+
+    subprocess.run([CHECKOUT / "packaging/install", "--remove"], env=env, check=True)
+    left = {f"/{file.relative_to(tmp_path)}" for file in tmp_path.rglob("*") if file.is_file()}
+    assert left == SETTINGS and not list(tmp_path.glob("usr/*/pscheduler/classes/*/*"))
+
+
+def test_the_rpm_gives_the_archiver_its_folder_and_credentials(rpms):
+    form = "[%{FILEMODES:perms} %{FILEUSERNAME} %{FILENAMES}\n]"
+    lines = Rpms(rpms).query("pscheduler-archiver-telemetry", form).splitlines()
+    assert "drwxr-xr-x pscheduler /var/lib/pscheduler-telemetry" in lines
+    assert "-rw------- pscheduler /etc/pscheduler/archiver/telemetry.conf" in lines
+
+
+def test_lintian_finds_no_error(debs, program):
+    argv = [program("lintian"), "--allow-root", "--fail-on", "error", *debs.values()]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_rpmlint_finds_no_error(rpms, program):
+    argv = [program("rpmlint"), "--config", CHECKOUT / "packaging/rpmlint.toml", *rpms.values()]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert re.search(r"6 packages .* checked; 0 errors", done.stdout), done.stdout + done.stderr
