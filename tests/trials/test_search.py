@@ -1,6 +1,7 @@
 """The search's choices, on paths that are a few lines of arithmetic."""
 
 import math
+import random
 from itertools import count
 
 from hypothesis import given
@@ -119,3 +120,24 @@ def test_trials_grow_with_the_rtt_and_shrink_to_the_budget():
 
     assert 2 <= length_s("PT60S", 0.001) < 4 < length_s("PT60S", 0.2) < 8
     assert length_s("PT10S", 0.2) <= 2
+
+
+def noisy_search(seed):
+    """Eight streams fill this path and one gets nine tenths; a reading may lose a tenth more."""
+    draw, task = random.Random(seed), plan_task({"dest": "b", "tune": "PT600S"})
+    space, records = search_space(task, OFFER, OFFER, RTT_S, 0.5), []
+
+    def true_bps(fields):
+        filled_bps = LINK_BPS * min(1, 0.91 + 0.03 * math.log2(fields.get("parallel", 1)))
+        return min(filled_bps, fields.get("fq-rate", math.inf) * fields.get("parallel", 1) * 0.956)
+
+    while not isinstance(step := next_step(task, space, records, 15 - len(records)), str):
+        record = {"spec": step.fields, **measure(task.trial_of(step), lossy_bps=1e7, resent=0.01)}
+        if record["limit"] != "loss":
+            record["throughput"] = true_bps(step.fields) * (1 - 0.1 * draw.random() ** 2)
+        records.append(record)
+    return true_bps(winning_trials(task, space, records)[0]["spec"]) / LINK_BPS
+
+
+def test_readings_that_disagree_are_repeated_before_a_slower_setting_wins():
+    assert sum(noisy_search(seed) >= 0.95 for seed in range(200)) >= 170

@@ -1,12 +1,14 @@
 """The search: a pure function from the trials so far to the next one.
 
 It climbs by treating whatever limit the verdict names, until the link is full or no cure is left.
-Then it tries to keep that rate at less cost to others, and repeats the winner.
+Then it tries to keep that rate at less cost to others, and repeats the winner. If repeats disagree,
+the time left goes to the settings that only noise may have beaten.
 """
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from statistics import median
 from typing import Any, NamedTuple
@@ -26,6 +28,8 @@ _PER_STREAM_LIMITS = (
 )
 _STREAM_FACTOR = 4
 _PACING_STEP = 1.15
+#: Of one setting, on a noisy path.
+_MOST_REPEATS = 4
 #: Below these, retransmissions and queueing are not worth telling apart.
 _SLIGHT_RETRANSMIT_SHARE = 0.002
 _SLIGHT_QUEUE_SHARE, _SLIGHT_QUEUE_S = 0.15, 0.002
@@ -51,6 +55,12 @@ class Tried(NamedTuple):
     @property
     def rate_bps(self) -> float:
         return float(median(map(carried_bps, self.records)))
+
+    @property
+    def spread(self) -> float:
+        """How far its slowest trial was below its fastest, as a share."""
+        rates_bps = list(map(carried_bps, self.records))
+        return 1 - min(rates_bps) / max(rates_bps) if max(rates_bps) else 0.0
 
     @property
     def limit(self) -> str:
@@ -84,13 +94,16 @@ def next_step(task: Task, space: Space, records: list[Json], trials_left: int) -
     shortage = "out-of-time" if left == trials_left else "out-of-trials"
     if not search.tried:
         return "failed"
-    move = search.untried(search.climbs()) or search.untried(search.trims())
-    leader = search.winner()
-    is_confirmed = sum(search.setting_of(record) == leader.setting for record in records) > 1
+    leader = search.winner().setting
+    is_confirmed = search.count(leader) > 1
+    # Before it is confirmed, the rate that a trim must keep may be a fluke.
+    move = search.untried(search.climbs())
+    if not move and is_confirmed:
+        move = next(search.doubts(), None) or search.untried(search.trims())
     if move and left > 1:
         return Step(number, search.fields(move[0]), timing, move[1])
     if not is_confirmed and left > 0:
-        return Step(number, search.fields(leader.setting), timing, "confirm the winner")
+        return Step(number, search.fields(leader), timing, "confirm the winner")
     if search.is_link_full():
         return "link-full"
     return shortage if move or not is_confirmed else "no-gain"
@@ -111,7 +124,7 @@ class _Search:
             if record["succeeded"]:
                 by_setting.setdefault(self.setting_of(record), []).append(record)
         self.tried = [Tried(*item) for item in by_setting.items()]
-        self._seen = set(map(self.setting_of, records))
+        self._seen = Counter(map(self.setting_of, records))
 
     def setting_of(self, record: Json) -> Setting:
         fields = record["spec"]
@@ -125,6 +138,10 @@ class _Search:
     def fields(self, setting: Setting) -> Json:
         named = zip(SEARCH_FIELDS, setting)
         return {name: value for name, value in named if value and name in self._task.varied}
+
+    def count(self, setting: Setting) -> int:
+        """Its trials, the failed ones too."""
+        return self._seen[setting]
 
     def untried(self, moves: _Moves) -> tuple[Setting, str] | None:
         return next((move for move in moves if move[0] not in self._seen), None)
@@ -168,6 +185,25 @@ class _Search:
             yield from list(self._cures(latest))[:1]
         yield from self._cures(fastest)
 
+    def doubts(self) -> _Moves:
+        """Where repeats disagree by more than a tie, one reading of a rival proves nothing."""
+        least_bps = self._fastest().rate_bps * (1 - 2 * TIE_SHARE)
+        noise = max(one.spread for one in self.tried)
+        rivals = [one for one in self.tried if one.rate_bps >= least_bps * (1 - noise)]
+        if max(one.spread for one in rivals) <= TIE_SHARE:
+            return
+        widest = max(rivals, key=lambda one: (one.setting.streams, one.rate_bps)).setting
+        more = self._change(widest, "more streams may be steadier", self._more_streams(widest))
+        yield from (move for move in more if move[0] not in self._seen)
+
+        def hope_bps(one: Tried) -> float:
+            return one.rate_bps * (1 + noise / self.count(one.setting))
+
+        leader = self.winner()
+        for one in sorted(rivals, key=hope_bps, reverse=True):
+            if self.count(one.setting) < _MOST_REPEATS and hope_bps(one) >= leader.rate_bps:
+                yield one.setting, "the readings are noisy"
+
     def trims(self) -> _Moves:
         leader = self.winner()
         setting = leader.setting
@@ -187,7 +223,7 @@ class _Search:
     def _cures(self, one: Tried) -> _Moves:
         """Changes to a setting, most promising first."""
         setting, limit = one.setting, one.limit
-        streams = {"parallel": min(setting.streams * _STREAM_FACTOR, self._space.streams)}
+        streams = self._more_streams(setting)
         algorithms = self._other_algorithms(one)
         changes: list[tuple[str, Json]]
         if limit == "pacing" and setting.pacing_bps:
@@ -257,6 +293,9 @@ class _Search:
         if is_lossy and one.setting.congestion == "bbr":
             return []
         return [{"congestion": name} for name in self._space.algorithms]
+
+    def _more_streams(self, setting: Setting) -> Json:
+        return {"parallel": min(setting.streams * _STREAM_FACTOR, self._space.streams)}
 
     def _fewer_streams(self, setting: Setting) -> Json:
         """Half as many, unless that many or more have already fallen short."""
