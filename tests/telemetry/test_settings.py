@@ -52,6 +52,16 @@ def test_a_file_saved_on_windows_and_typed_loosely(settings_file):
         ("[telemetry]\nretention = 180m", "with its unit"),
         ("[telemetry]\nretention = 0d", "an hour or more"),
         ("[telemetry]\ntimeout = 5h", "at most 3600s"),
+        ("[telemetry]\ntimeout = secret", "at most 3600s"),
+        ("[telemetry]\nmax-size = 10", "1Mi or more"),
+        ("[telemetry]\n\n# A comment\npublish-requester = secret", "yes or no"),
+        ("[telemetry]\ntimeout = 5s\nmax_sise = 1G", "did you mean max-size"),
+        ("[destination http://me:secret@a]", "[destination NAME]"),
+        ("[telemetry]\n[destination a]", "store must be one of"),
+        ("[destination a]\nstore = http://me:secret@a", "store must be one of"),
+        (DESTINATION + "verify-ssl = secret", "yes or no"),
+        (DESTINATION + "header-a = b\nheader-x-secret = é", "ASCII"),
+        (DESTINATION + "label-a = b\nlabel-1secret = a", "label-site = east"),
         ("[destinations a]", "[destination NAME]"),
         ("[destination a]\nstore = influx\nurl = secret", "needs an http or https url"),
         (DESTINATION + "password = secret", "both username and password"),
@@ -60,9 +70,10 @@ def test_a_file_saved_on_windows_and_typed_loosely(settings_file):
         (DESTINATION + "header-authorization = sécret", "ASCII"),
     ],
 )
-def test_mistakes_are_named_without_showing_a_secret(settings_file, text, words):
+def test_mistakes_get_their_line_number_and_show_no_secret(settings_file, text, words):
     settings_file.write_text(text)
     with pytest.raises(UserError) as raised:
         load_settings()
     message = str(raised.value)
     assert words in message and "cret" not in message.removeprefix(str(settings_file))
+    assert message.startswith(f"{settings_file}, line {len(text.splitlines())}: ")

@@ -103,7 +103,10 @@ def deliver(record: Json, spec: ArchiveSpec) -> Outcome | None:
         return None
     began = time.monotonic()
     outcome = archive_record(record, spec.data)
-    for wait_s in _WAITS_S if parse_data(spec.data).retry_policy else ():
+    archive = parse_data(spec.data)
+    # SQLite has waited for a lock already, and the file's other faults need a person.
+    is_worth_retrying = archive.retry_policy and (archive.server or archive.destination)
+    for wait_s in _WAITS_S if is_worth_retrying else ():
         waited_s = time.monotonic() - began + outcome.retry_after_s
         if not outcome.retryable or waited_s > _LONGEST_WAIT_S:
             break
@@ -141,9 +144,8 @@ def _server(archive: ArchiveData, settings: Settings, scheduled: bool) -> Server
         return archive.server
     if archive.destination not in settings.destinations:
         raise UserError(
-            f"The archiving host has no destination {quoted(archive.destination)}; it needs a "
-            f"[destination {archive.destination}] section in a telemetry.conf that this user can "
-            "read."
+            f"There is no destination {quoted(archive.destination)}; add a section "
+            f"[destination {archive.destination}] to a telemetry.conf that this user can read."
         )
     return settings.destinations[archive.destination]
 
@@ -153,8 +155,7 @@ def _write_to_file(record: object, archive: ArchiveData, path: Path, settings: S
 
     run = read_run(record, archive.labels)
     check_size(run)
-    # SQLite may wait twice: for other writers to begin, and for readers to commit.
-    embedded.write(run, path, settings.retention_s, settings.timeout_s / 2)
+    embedded.write(run, path, settings)
 
 
 def _write_to_server(

@@ -15,3 +15,7 @@ class PassingFault(UserError):
 
 class Rejection(UserError):
     """The store will never take some of a batch. It may still take the batches after it."""
+
+
+class StoreBusy(PassingFault):
+    """Another program holds the embedded store, and has been waited for."""

@@ -56,7 +56,7 @@ class Entry(NamedTuple):
 def read_history(path: Path, wanted: Filter) -> list[Entry]:
     """Oldest first. A run is also compared with runs that the filter hides."""
     rows = embedded.list_runs(path, source=wanted.source, dest=wanted.dest)
-    entries = with_shifts(row for row in rows if row["trial"] == 0)
+    entries = with_shifts(rows)
     return [entry for entry in entries if wanted.admits(entry.row)]
 
 

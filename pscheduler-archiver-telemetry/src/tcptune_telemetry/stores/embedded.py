@@ -11,12 +11,13 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from itertools import repeat
 from pathlib import Path
 
 from tcptune import Json
 from tcptune.errors import UserError
+from tcptune.method import compact_json
 from tcptune_telemetry import series
 from tcptune_telemetry.faults import PassingFault
 from tcptune_telemetry.names import (
@@ -28,29 +29,41 @@ from tcptune_telemetry.names import (
 )
 from tcptune_telemetry.record import publishable
 from tcptune_telemetry.run import Run
+from tcptune_telemetry.server import check_labels
+from tcptune_telemetry.settings import LONGEST_LOCK_WAIT_S, Settings
+from tcptune_telemetry.stores.sqlite_file import (
+    DAMAGE_CURE,
+    bounded_growth,
+    check_not_cut_short,
+    explained,
+)
+from tcptune_telemetry.untrusted import PLAUSIBLE_TIMES_MS
 
 #: Changes only when an older release could no longer use the file. New columns do not count.
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"tcpb", "big")
-_READ_TIMEOUT_S = 30.0
 #: Bounds one write's work after a site shortens its retention.
 _MOST_EXPIRED_AT_ONCE = 20
 
+_LABELS = (*PATH_LABELS, *RUN_LABELS)
 _SQL_TYPES = {int: "INTEGER", float: "REAL", str: "TEXT"}
 _COLUMNS: dict[str, dict[str, type]] = {
-    "runs": {**dict.fromkeys((*PATH_LABELS, *RUN_LABELS, "labels"), str), **RUN_FIELDS},
+    "runs": {**dict.fromkeys((*_LABELS, "labels"), str), **RUN_FIELDS},
     "intervals": {metric.name: metric.kind for metric in INTERVAL_METRICS},
     "samples": {metric.name: metric.kind for metric in SAMPLE_METRICS},
 }
+_ALWAYS_KNOWN = ("run_id", "start_ms", "source", "dest", "labels")
 _RUN_KEY = "run INTEGER NOT NULL, trial INTEGER NOT NULL"
 _SERIES_KEY = f"{_RUN_KEY}, stream INTEGER NOT NULL, time_ms INTEGER NOT NULL"
-_TABLES = (
-    "records (run INTEGER PRIMARY KEY, run_id TEXT NOT NULL UNIQUE,"
+_SERIES_TABLE = f"({_SERIES_KEY}, {{}}, PRIMARY KEY (run, trial, stream, time_ms)) WITHOUT ROWID"
+#: The braces stand for the table's columns.
+_TABLES = {
+    "records": "(run INTEGER PRIMARY KEY, run_id TEXT NOT NULL UNIQUE,"
     " stored_ms INTEGER NOT NULL, record BLOB NOT NULL)",
-    f"runs ({_RUN_KEY}, PRIMARY KEY (run, trial))",
-    f"intervals ({_SERIES_KEY}, PRIMARY KEY (run, trial, stream, time_ms)) WITHOUT ROWID",
-    f"samples ({_SERIES_KEY}, PRIMARY KEY (run, trial, stream, time_ms)) WITHOUT ROWID",
-)
+    "runs": f"({_RUN_KEY}, {{}}, PRIMARY KEY (run, trial))",
+    "intervals": _SERIES_TABLE,
+    "samples": _SERIES_TABLE,
+}
 _INDEXES = (
     "records_by_age ON records (stored_ms)",
     "runs_by_time ON runs (start_ms)",
@@ -60,24 +73,29 @@ _INDEXES = (
 )
 
 
-def write(run: Run, path: Path, retention_s: float | None, timeout_s: float) -> None:
-    """Add `run` in one transaction, unless it is there already, and drop expired runs."""
+def write(run: Run, path: Path, settings: Settings) -> None:
+    """Drop expired runs, then add `run` in one transaction unless it is there already."""
     packed = _packed(publishable(run.record))
     tables = {"intervals": series.intervals(run), "samples": series.samples(run, SAMPLE_METRICS)}
     now_ms = round(time.time() * 1000)
-    with _explained(path):
+    with explained(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with closing(sqlite3.connect(path, timeout_s, isolation_level=None)) as database:
-            database.execute("BEGIN IMMEDIATE")
+        with closing(sqlite3.connect(path, settings.lock_wait_s, isolation_level=None)) as database:
+            # With a lesser lock, a large run would wait for an idle reader again at every page.
+            database.execute("BEGIN EXCLUSIVE")
+            check_not_cut_short(database, path)
             _prepare(database, path)
-            if retention_s is not None:
-                _drop_runs_stored_before(database, now_ms - round(retention_s * 1000))
-            added = database.execute(
-                "INSERT OR IGNORE INTO records VALUES (NULL, ?, ?, ?)", (run.id, now_ms, packed)
-            )
-            if added.rowcount:
-                _insert_figures(database, added.lastrowid, run, tables)
-            database.execute("COMMIT")
+            if _drop_expired_runs(database, now_ms, settings.retention_s):
+                # The room must stay free even if this run needs more, or no retry would fit.
+                database.execute("COMMIT")
+                database.execute("BEGIN EXCLUSIVE")
+            with bounded_growth(database, path, settings):
+                added = database.execute(
+                    "INSERT OR IGNORE INTO records VALUES (NULL, ?, ?, ?)", (run.id, now_ms, packed)
+                )
+                if added.rowcount:
+                    _insert_figures(database, added.lastrowid, run, tables)
+                database.execute("COMMIT")
 
 
 def list_runs(
@@ -94,14 +112,37 @@ def list_runs(
         "start_ms >= ?": since_ms,
         "instr(lower(run_id), lower(?)) = 1": id_prefix,
     }
-    for label in (*PATH_LABELS, *RUN_LABELS):
+    for label in _LABELS:
         conditions[f"{label} = ? COLLATE NOCASE"] = labels.pop(label, None)
     if labels:
         raise TypeError(f"not labels: {sorted(labels)}")
     given = {clause: value for clause, value in conditions.items() if value is not None}
     query = f"SELECT * FROM runs WHERE {' AND '.join(given)} ORDER BY start_ms DESC LIMIT ?"
     rows = _select(path, query, (*given.values(), -1 if newest is None else newest))
-    return [dict(row) for row in reversed(rows)]
+    return [_checked_run(row, path) for row in reversed(rows)]
+
+
+def _checked_run(row: sqlite3.Row, path: Path) -> Json:
+    """SQLite has no checksums, so damage within a page shows only as a row that makes no sense."""
+    run = {**dict.fromkeys(_COLUMNS["runs"]), **dict(row)}
+    is_sound = (
+        all(isinstance(run[name], (kind, type(None))) for name, kind in _COLUMNS["runs"].items())
+        and all(run[name] is not None for name in _ALWAYS_KNOWN)
+        and run["start_ms"] in PLAUSIBLE_TIMES_MS
+    )
+    if not is_sound:
+        raise UserError(f"Cannot use {path} (a run's row makes no sense); {DAMAGE_CURE}.")
+    return run
+
+
+def own_labels(run: Json) -> dict[str, str]:
+    """The labels that a listed run was stored with."""
+    try:
+        return check_labels(json.loads(run["labels"]))
+    except (ValueError, UserError):
+        raise UserError(
+            f"The labels of run {run['run_id']} are damaged; restore the store."
+        ) from None
 
 
 def read_record(path: Path, run_id: str) -> Json:
@@ -112,24 +153,46 @@ def read_record(path: Path, run_id: str) -> Json:
     try:
         record: Json = json.loads(zlib.decompress(rows[0]["record"]))
     except (zlib.error, ValueError, TypeError):
-        raise UserError(f"Run {run_id} in {path} is damaged; restore the file.") from None
+        raise UserError(
+            f"Run {run_id} in {path} is damaged; restore the file from a backup."
+        ) from None
     return record
 
 
 def _select(path: Path, query: str, values: tuple[object, ...]) -> list[sqlite3.Row]:
-    with _explained(path):
+    with explained(path):
         if not path.exists():
             return []
         # Not read-only: whoever comes first after a writer was killed must roll its work back.
         address = path.absolute().as_uri() + "?mode=rw"
-        with closing(sqlite3.connect(address, _READ_TIMEOUT_S, uri=True)) as database:
+        with closing(sqlite3.connect(address, LONGEST_LOCK_WAIT_S, uri=True)) as database:
             database.row_factory = sqlite3.Row
             database.execute("BEGIN")
             return [] if _is_blank(database, path) else database.execute(query, values).fetchall()
 
 
 def _packed(record: Json) -> bytes:
-    return zlib.compress(json.dumps(record, separators=(",", ":")).encode(), level=3)
+    compressor = zlib.compressobj(level=3)
+    pieces = [compressor.compress(piece.encode()) for piece in _json_pieces(record)]
+    return b"".join((*pieces, compressor.flush()))
+
+
+def _json_pieces(
+    value: object, path: tuple[str, ...] = ("result", "series", "json")
+) -> Iterator[str]:
+    """Compact JSON, with the list at `path` an item at a time: whole, it is tens of megabytes."""
+    if isinstance(value, dict) and path:
+        yield "{"
+        for index, (key, item) in enumerate(value.items()):
+            yield "," * (index > 0) + compact_json(key) + ":"
+            yield from _json_pieces(item, path[1:]) if key == path[0] else [compact_json(item)]
+        yield "}"
+    elif isinstance(value, list) and not path:
+        yield "["
+        yield from ("," * (index > 0) + compact_json(item) for index, item in enumerate(value))
+        yield "]"
+    else:
+        yield compact_json(value)
 
 
 def _is_blank(database: sqlite3.Connection, path: Path) -> bool:
@@ -150,30 +213,41 @@ def _is_blank(database: sqlite3.Connection, path: Path) -> bool:
 
 def _prepare(database: sqlite3.Connection, path: Path) -> None:
     """Create what the file lacks: everything, or the columns added since it was made."""
-    is_new = _is_blank(database, path)
-    if is_new:
+    if _is_blank(database, path):
         database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
         database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-        for definition in _TABLES:
-            database.execute(f"CREATE TABLE {definition}")
-    for table, columns in _COLUMNS.items():
-        present = {row[1] for row in database.execute(f"PRAGMA table_info({table})")}
-        for name, kind in columns.items():
-            if name not in present:
-                collation = " COLLATE NOCASE" if name in (*PATH_LABELS, *RUN_LABELS) else ""
-                database.execute(f"ALTER TABLE {table} ADD {name} {_SQL_TYPES[kind]}{collation}")
-    if is_new:
+        for table, shape in _TABLES.items():
+            columns = ", ".join(_column_definitions(table).values())
+            database.execute(f"CREATE TABLE {table} {shape.format(columns)}")
         for definition in _INDEXES:
             database.execute(f"CREATE INDEX {definition}")
+    for table in _COLUMNS:
+        present = {row[1] for row in database.execute(f"PRAGMA table_info({table})")}
+        for name, definition in _column_definitions(table).items():
+            if name not in present:
+                database.execute(f"ALTER TABLE {table} ADD {definition}")
 
 
-def _drop_runs_stored_before(database: sqlite3.Connection, cutoff_ms: int) -> None:
+def _column_definitions(table: str) -> dict[str, str]:
+    return {
+        name: f"{name} {_SQL_TYPES[kind]}" + " COLLATE NOCASE" * (name in _LABELS)
+        for name, kind in _COLUMNS.get(table, {}).items()
+    }
+
+
+def _drop_expired_runs(
+    database: sqlite3.Connection, now_ms: int, retention_s: float | None
+) -> bool:
+    """True if there were any."""
+    if retention_s is None:
+        return False
     expired = database.execute(
         "SELECT run FROM records WHERE stored_ms < ? ORDER BY stored_ms LIMIT ?",
-        (max(cutoff_ms, 0), _MOST_EXPIRED_AT_ONCE),
+        (max(now_ms - round(retention_s * 1000), 0), _MOST_EXPIRED_AT_ONCE),
     ).fetchall()
     for table in (*_COLUMNS, "records"):
         database.executemany(f"DELETE FROM {table} WHERE run = ?", expired)
+    return bool(expired)
 
 
 def _insert_figures(
@@ -198,21 +272,3 @@ def _insert_figures(
 
 def _insert_statement(table: str, names: list[str]) -> str:
     return f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
-
-
-@contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    """Turn the file's faults into sentences. An operator can cure each, so each is retried."""
-    try:
-        yield
-    except (sqlite3.DatabaseError, OSError) as error:
-        cause = (error.strerror if isinstance(error, OSError) else None) or str(error)
-        if "locked" in cause:
-            cure = "close the program that holds it"
-        elif "full" in cause or "space" in cause or "I/O" in cause:
-            cure = "free some disk space, or shorten retention in telemetry.conf"
-        elif "malformed" in cause or "not a database" in cause or "no such" in cause:
-            cure = "it is damaged, so move it away and a new one will be made"
-        else:
-            cure = "give this user access to it and its folder, or set TELEMETRY_STATE_DIR"
-        raise PassingFault(f"Cannot use {path} ({cause}); {cure}.") from None

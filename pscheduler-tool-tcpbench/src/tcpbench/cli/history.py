@@ -109,7 +109,7 @@ def _list(path: Path, wanted: Filter, options: argparse.Namespace) -> None:
         header = dict.fromkeys(("start_time", *_EXPORTED, "change"))
         write_csv(list(header), (_exported(entry).values() for entry in shown))
     elif options.json:
-        rows = [{**_exported(one), "labels": json.loads(one.row["labels"])} for one in shown]
+        rows = [{**_exported(one), "labels": embedded.own_labels(one.row)} for one in shown]
         print(json.dumps(rows, indent=2))
     elif not shown:
         print(f"No run in {path} matches.")
@@ -136,7 +136,7 @@ def _table(entries: list[Entry]) -> Table:
             _minute(row),
             _route(row),
             _test(row),
-            (row["limited_by"] or "-") if row["succeeded"] else "(failed)",
+            _outcome(row),
             "-" if row["throughput_bps"] is None else format_rate(row["throughput_bps"]),
             "-" if row["rtt_seconds"] is None else format_time(row["rtt_seconds"]),
             "*" if shift else "",
@@ -153,6 +153,12 @@ def _minute(row: Json) -> str:
 def _route(row: Json) -> str:
     ends = (row["source"], row["dest"])
     return " -> ".join(reversed(ends) if row["direction"] == "reverse" else ends)
+
+
+def _outcome(row: Json) -> str:
+    if row["succeeded"]:
+        return row["limited_by"] or "-"
+    return f"(failed: {row['limited_by']})" if row["limited_by"] else "(failed)"
 
 
 def _test(row: Json) -> str:

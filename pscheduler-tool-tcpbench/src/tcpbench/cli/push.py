@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from functools import partial
 from pathlib import Path
@@ -12,6 +11,7 @@ from tcptune import Json
 from tcptune.arguments import Parser, typed
 from tcptune.errors import UserError
 from tcptune_telemetry.archive import ArchiveSpec, Outcome, deliver, parse_archive_option
+from tcptune_telemetry.faults import StoreBusy
 from tcptune_telemetry.stores import embedded
 from tcptune_telemetry.untrusted import iso_time
 
@@ -32,8 +32,7 @@ def main(words: list[str]) -> int:
         dest=options.dest,
     )
     selections = [
-        (spec, [row for row in stored if row["trial"] == 0 and spec.wants(row["succeeded"])])
-        for spec in options.archive
+        (spec, [row for row in stored if spec.wants(row["succeeded"])]) for spec in options.archive
     ]
     if not any(rows for _, rows in selections):
         print(f"No run in {path} matches; nothing was sent.")
@@ -85,11 +84,12 @@ def _push(path: Path, spec: ArchiveSpec, rows: list[Json]) -> bool:
 
 def _send(path: Path, spec: ArchiveSpec, row: Json) -> Outcome:
     """The run keeps the labels that it was stored with, unless the spec gives them anew."""
-    labels = {**json.loads(row["labels"]), **spec.data.get("labels", {})}
-    labelled = ArchiveSpec({**spec.data, "labels": labels}, runs="all")
     try:
+        labels = {**embedded.own_labels(row), **spec.data.get("labels", {})}
+        labelled = ArchiveSpec({**spec.data, "labels": labels}, runs="all")
         outcome = deliver(embedded.read_record(path, row["run_id"]), labelled)
     except UserError as error:
-        return Outcome(where="", error=str(error))
+        # Going on from a locked store would wait for it again with every run.
+        return Outcome(where="", error=str(error), retryable=isinstance(error, StoreBusy))
     assert outcome is not None
     return outcome
