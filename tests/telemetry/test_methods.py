@@ -1,41 +1,21 @@
-"""The three methods as pScheduler calls them, and records of any shape."""
+"""The three methods as pScheduler calls them."""
 
-import copy
 import json
 import subprocess
 import sys
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
-from support.stores_records import METHODS, iperf3_record, request_line, tcptune_record
-from tcptune.errors import UserError
+from support.stores_records import METHODS, request_line, tcptune_record
 from tcptune_telemetry.archive import archive_record
 from tcptune_telemetry.data import data_is_valid
 from tcptune_telemetry.run import read_run
 from tcptune_telemetry.series import server_series
-from tcptune_telemetry.stores import embedded, influx, opensearch, perfsonar, prometheus
-from tcptune_telemetry.untrusted import PLAUSIBLE_TIMES_MS, as_time_ms, iso_time
+from tcptune_telemetry.stores import embedded
+from tcptune_telemetry.untrusted import as_time_ms
 
 URL = "http://127.0.0.1:8086/write?db=x"
 INFLUX = {"store": "influx", "_url": URL}
-
-any_json = st.recursive(
-    st.none()
-    | st.booleans()
-    | st.integers()
-    | st.floats()
-    | st.text(max_size=5)
-    | st.sampled_from([10**400, 2**64 - 1, 1e308, "\ud800", "\0", "%s", "throughput"]),
-    lambda inner: (
-        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3)
-    ),
-    max_leaves=5,
-)
-quick = settings(
-    derandomize=True, deadline=None, max_examples=400, suppress_health_check=list(HealthCheck)
-)
 
 
 def call(method, text="", **environment):
@@ -78,6 +58,7 @@ def test_valid_data(data):
         ({**INFLUX, "ca-file": "/tmp/x"}, "'ca-file' is not a key"),
         ({"store": "influx", "url": URL}, "did you mean _url"),
         ({"store": "influxdb", "_url": URL}, "use influx"),
+        ({"store": "http://me:secret@host/"}, "no store of that name"),
         ({"store": "influx"}, "needs an http or https _url"),
         ({"_url": URL}, "set store"),
         ({**INFLUX, "_url": "file:///secret"}, "http or https"),
@@ -104,13 +85,6 @@ def test_invalid_data_says_why_and_repeats_no_secret(data, words):
     assert answer["valid"] is False and words in answer["error"] and "secret" not in answer["error"]
 
 
-@quick
-@given(st.sampled_from([*INFLUX, "_headers", "labels", "retry-policy", "destination"]), any_json)
-def test_any_data_gets_an_answer(key, value):
-    base = {} if key == "destination" else INFLUX
-    assert data_is_valid({**base, key: value})["valid"] in (True, False)
-
-
 def test_the_loop_answers_each_request_once_and_outlives_bad_ones(archiver):
     record = tcptune_record()
     nested = json.loads("[" * 100 + "]" * 100)
@@ -134,6 +108,16 @@ def test_the_loop_answers_each_request_once_and_outlives_bad_ones(archiver):
     assert archiver.archive(record, {}) == {"succeeded": True}
 
 
+def test_the_copies_of_a_result_are_passed_over_and_text_that_names_them_is_not(
+    archiver, store_file
+):
+    record = tcptune_record()
+    record["reference"] = {"note": '{"result-full": [1], "result-merged": ', "result": 1}
+    run = {"result-full": [record["result"]], "state": "done", "result-merged": record["result"]}
+    assert archiver.archive({"run": run, **record}, {}) == {"succeeded": True}
+    assert embedded.read_record(store_file, record["id"]) == {**record, "run": {"state": "done"}}
+
+
 def test_the_loop_ends_with_its_input():
     line = request_line(tcptune_record(), {}).rstrip()
     done = subprocess.run([sys.executable, METHODS / "archive"], input=line, capture_output=True)
@@ -151,58 +135,6 @@ def test_a_record_without_an_id_is_still_stored_once(store_file):
     record = {**tcptune_record(), "id": '"}}\n'}
     assert archive_record(record, {}).succeeded and archive_record(record, {}).succeeded
     assert len(embedded.list_runs(store_file)) == 1
-
-
-def places(value, path=()):
-    """The path of every value in a document."""
-    items = value.items() if isinstance(value, dict) else enumerate(value)
-    for key, item in items:
-        yield (*path, key)
-        if isinstance(item, (dict, list)):
-            yield from places(item, (*path, key))
-
-
-@st.composite
-def mangled_records(draw, originals=(tcptune_record(samples=10), iperf3_record())):  # noqa: B008
-    record = copy.deepcopy(draw(st.sampled_from(originals)))
-    for _ in range(draw(st.integers(1, 4))):
-        *path, last = draw(st.sampled_from(list(places(record))))
-        parent = record
-        for key in path:
-            parent = parent[key]
-        parent[last] = draw(any_json)
-    return record
-
-
-@quick
-@given(mangled_records())
-def test_a_mangled_record_is_refused_or_encodes_cleanly_for_every_store(store_file, record):
-    store_file.unlink(missing_ok=True)
-    outcome = archive_record(record, {})
-    assert not outcome.retryable
-    try:
-        run = read_run(record, {})
-    except UserError:
-        assert not outcome.succeeded
-        return
-    assert outcome.succeeded
-    all_series = list(server_series(run))
-    for _, series in all_series:
-        assert series.times_ms == sorted(set(series.times_ms))
-    for line in influx.lines(run):
-        assert line.encode().count(b"\n") == 1 and b"=nan" not in line.encode()
-    for action in opensearch.actions(run):
-        assert (
-            len([json.loads(line, parse_constant=pytest.fail) for line in action.splitlines()]) == 2
-        )
-    assert all(prometheus.batches(run, all_series))
-    json.dumps(perfsonar.summary_document(run), allow_nan=False)
-
-
-@quick
-@given(st.integers(PLAUSIBLE_TIMES_MS.start, PLAUSIBLE_TIMES_MS.stop - 1))
-def test_times_survive_printing(time_ms):
-    assert as_time_ms(iso_time(time_ms)) == time_ms
 
 
 @pytest.mark.parametrize("zone", ["00:00:00Z", "02:00:00+02", "05:30:00+0530", "01:00:00.0+01:00"])

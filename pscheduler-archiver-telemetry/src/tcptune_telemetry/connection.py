@@ -99,8 +99,8 @@ class Connection:
         except OSError as error:
             cause = getattr(error, "reason", None) or error.strerror or "it closed the connection"
             raise PassingFault(
-                f"Cannot reach the store ({where}) from {socket.gethostname()}: {cause}; check "
-                "the URL, and that the server runs."
+                f"Cannot reach the store ({where}): {cause}; check the URL, and that the server "
+                "runs."
             ) from None
         except http.client.HTTPException:
             # Its text would repeat whatever answers on that port.

@@ -11,7 +11,7 @@ from tcptune_telemetry.untrusted import as_object
 
 DEEPEST_NESTING = 64
 #: Keys of the record's `run` that hold the result again, raw and merged.
-RESULT_COPIES = ("result", "result-full", "result-merged")
+_RESULT_COPIES = ("result", "result-full", "result-merged")
 
 _PLAIN_TYPES = {int, str, bool, type(None)}
 
@@ -19,7 +19,7 @@ _PLAIN_TYPES = {int, str, bool, type(None)}
 def publishable(record: Json) -> Json:
     """A copy without repeated results or the task's other archives, and with `_` fields null."""
     slim = dict(record)
-    for key, unwanted in (("run", RESULT_COPIES), ("task", ("archives",))):
+    for key, unwanted in (("run", (*_RESULT_COPIES, "archivings")), ("task", ("archives",))):
         if part := as_object(record, key):
             slim[key] = {name: value for name, value in part.items() if name not in unwanted}
     scrubbed: Json = _scrubbed(slim, depth=0)

@@ -64,7 +64,9 @@ def check_store(store: object) -> str:
     name = store.strip().lower() if isinstance(store, str) else ""
     if name not in SERVER_STORES:
         cure = did_you_mean(name, SERVER_STORES) or "one of " + ", ".join(SERVER_STORES)
-        raise UserError(f"There is no store {quoted(store)}; use {cure}.")
+        # It may be a URL in the wrong place.
+        what = quoted(store) if name.isalnum() else "of that name"
+        raise UserError(f"There is no store {what}; use {cure}.")
     return name
 
 
