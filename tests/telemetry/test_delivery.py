@@ -3,10 +3,13 @@
 import base64
 import gzip
 import json
+import os
+import socket
 import ssl
 import subprocess
 import time
 from email.utils import formatdate
+from urllib.parse import unquote_plus
 
 import pytest
 
@@ -61,6 +64,23 @@ def test_the_tasks_own_retry_policy(archiver):
     assert waits == ["PT2S", "PT60S", None]
 
 
+def test_a_strangers_policy_cannot_keep_a_worker_busy(archiver):
+    def wait(text, attempts):
+        data = {**influx(server), "retry-policy": [{"attempts": 10**9, "wait": text}]}
+        return archiver.archive(RECORD, data, attempts)["retry"]
+
+    with answering(503) as server:
+        assert [wait("PT0S", 0), wait("PT0S", 9), wait("PT0S", 10)] == ["PT1S", "PT1S", "PT60S"]
+        assert wait("P999999999D", 0) == f"PT{30 * 86400}S"
+
+
+def test_an_error_names_the_host_that_archives(archiver):
+    with fake_server(lambda exchange: None) as server:
+        for data in (influx(server), {"destination": "noc"}):
+            error = archiver.archive(RECORD, data)["error"]
+            assert error.startswith(f"On {socket.gethostname()}, the task's lead: ")
+
+
 @pytest.mark.parametrize(
     ("header", "least_s", "most_s"),
     [
@@ -98,6 +118,23 @@ def test_one_deadline_bounds_a_store_that_hangs(kind, behaviour, archiver, setti
         assert "within 0.3 s" in reply["error"] and reply["retry"] == "PT20S"
         settings_file.write_text("")
         assert archiver.archive(RECORD, {}) == {"succeeded": True}
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_store_that_never_reads_holds_no_thread_or_socket(scheme, archiver, settings_file):
+    def held():
+        return [len(os.listdir(f"/proc/{archiver.process.pid}/{name}")) for name in ("task", "fd")]
+
+    settings_file.write_text("[telemetry]\ntimeout = 200ms\n")
+    assert archiver.archive(RECORD, {})["succeeded"]
+    before = held()
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        data = {"store": "influx", "_url": f"{scheme}://127.0.0.1:{deaf.getsockname()[1]}"}
+        assert "within 0.2 s" in archiver.archive(RECORD, data)["error"]
+        deadline = time.monotonic() + 20
+        while held() != before and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert held() == before
 
 
 def test_the_deadline_covers_all_batches_together(settings_file):
@@ -183,6 +220,20 @@ def test_an_error_shows_no_credential_even_if_the_server_echoes_it(settings_file
     token = server.requests[0].headers["authorization"][6:]
     assert "secret" not in repr(outcome) and token not in repr(outcome)
     assert len(outcome.error) < 400 and outcome.error.isprintable()
+
+
+@pytest.mark.parametrize(
+    "target", ["/push/a-long-secret-token", "/write?secret", "/write?p=a%2fsecret+b&u=secret%22"]
+)
+def test_a_token_anywhere_in_a_url_stays_out_of_errors(settings_file, target):
+    def echo(exchange):
+        said = f"{exchange.path} {unquote_plus(exchange.path)}"
+        exchange.answer(400, json.dumps({"error": said}).encode())
+
+    with fake_server(echo) as server:
+        settings_file.write_text(f"[destination a]\nstore = influx\nurl = {server.url}{target}")
+        error = archive_record(RECORD, {"destination": "a"}).error
+    assert "***" in error and "secret" not in error
 
 
 @every_store

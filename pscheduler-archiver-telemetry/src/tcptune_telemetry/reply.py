@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from typing import NamedTuple
-from urllib.parse import parse_qsl, quote_plus, urlsplit
+from urllib.parse import quote_plus, unquote, unquote_plus, urlsplit
 
 from tcptune import Json
 from tcptune.errors import UserError
@@ -19,6 +19,13 @@ from tcptune_telemetry.untrusted import as_object
 _LONGEST_RETRY_AFTER_S = 6 * 3600
 _LONGEST_REASON = 200
 _PUBLIC_PARAMETERS = ("db", "rp", "org", "bucket", "precision")
+#: A part of a URL's path that is this long may be a token.
+_SHORTEST_TOKEN = 16
+_LIMITS = {
+    "shards open": "cluster.max_shards_per_node",
+    "max-series-per-database limit": "max-series-per-database",
+    "max-values-per-tag limit": "max-values-per-tag",
+}
 
 
 class Reply(NamedTuple):
@@ -49,6 +56,8 @@ class Reply(NamedTuple):
             raise UserError(f"{said}; check the credentials, and that they may write.")
         if isinstance(reason, str) and reason:
             said += f" ({_publishable(reason, self.server)})"
+        if isinstance(reason, str) and (limit := reached_limit(reason)):
+            raise PassingFault(f"{said}; delete old data, or raise its {limit}.")
         if is_passing(status):
             raise PassingFault(f"{said}; check its load and its log.", self._retry_after_s())
         if status == 413:
@@ -64,6 +73,11 @@ class Reply(NamedTuple):
             date = None if text.isdecimal() else parsedate_tz(text)
             wait_s = mktime_tz(date) - time.time() if date else int(text)
         return min(max(wait_s, 0), _LONGEST_RETRY_AFTER_S)
+
+
+def reached_limit(reason: str) -> str | None:
+    """The setting that makes a full store refuse, with the status that otherwise means never."""
+    return next((name for phrase, name in _LIMITS.items() if phrase in reason), None)
 
 
 def is_passing(status: int) -> bool:
@@ -85,7 +99,11 @@ def _secrets(server: Server) -> set[str]:
         if scheme.lower() == "basic":
             with suppress(ValueError):
                 secrets.add(base64.b64decode(token).decode().partition(":")[2])
-    for name, value in parse_qsl(urlsplit(server.url).query):
+    url = urlsplit(server.url)
+    secrets |= {part for part in url.path.split("/") if len(part) >= _SHORTEST_TOKEN}
+    for pair in url.query.split("&"):
+        name, _, value = pair.partition("=")
         if name not in _PUBLIC_PARAMETERS:
-            secrets |= {value, quote_plus(value)}
-    return secrets - {""}
+            secrets |= {value or name, unquote_plus(value or name)}
+    spellings = (str, unquote, quote_plus, lambda text: json.dumps(text, ensure_ascii=False)[1:-1])
+    return {spell(secret) for secret in secrets for spell in spellings} - {""}

@@ -179,7 +179,8 @@ def _fields(record: Json, start_ms: int) -> Json:
         "end_ms": start_ms + min(length_s, LONGEST_RUN_S) * 1000,
     }
     # A failed run's figures would show as a dip in the path's rate.
-    return {**event, **figures} if succeeded else {**event, "error": result.get("error")}
+    words = {name: figures.get(name) for name in ("verdict", "advice")}
+    return {**event, **figures} if succeeded else {**event, **words, "error": result.get("error")}
 
 
 def _tcptune_figures(result: Json) -> Json:

@@ -15,7 +15,7 @@ from tcptune.errors import UserError
 from tcptune_telemetry import names
 from tcptune_telemetry.batches import Sender, in_batches
 from tcptune_telemetry.connection import Connection, Request
-from tcptune_telemetry.reply import Reply, is_passing
+from tcptune_telemetry.reply import Reply, is_passing, reached_limit
 from tcptune_telemetry.run import Run
 from tcptune_telemetry.series import server_series
 from tcptune_telemetry.text_rows import format_rows, literal, post_lines
@@ -129,8 +129,14 @@ def _judge(reply: Reply, batch: list[str]) -> None:
     failed = [item for item in items if item["status"] not in _STORED]
     if failed:
         # While any item may yet be stored, the run is worth sending again.
-        worst = next((item for item in failed if is_passing(item["status"])), failed[0])
-        reason = (
-            f"{len(failed)} of {len(items)} documents: {as_object(worst, 'error').get('reason')}"
-        )
+        worst = next(filter(_may_yet_be_stored, failed), failed[0])
+        reason = f"{len(failed)} of {len(items)} documents: {_reason(worst)}"
         reply._replace(status=max(worst["status"], 400)).check(reason)
+
+
+def _may_yet_be_stored(item: Json) -> bool:
+    return is_passing(item["status"]) or reached_limit(_reason(item)) is not None
+
+
+def _reason(item: Json) -> str:
+    return str(as_object(item, "error").get("reason"))

@@ -81,7 +81,10 @@ def summary_document(run: Run) -> Json:
 def _result(run: Run) -> Json:
     result = run.result
     if not run.fields["succeeded"]:
-        return {**{key: result[key] for key in _EVENT_KEYS if key in result}, "succeeded": False}
+        event = {key: result[key] for key in _EVENT_KEYS if key in result}
+        if diagnosis := as_object(result, "diagnosis"):
+            event["diagnosis"] = {key: diagnosis.get(key) for key in ("limit", "summary")}
+        return {**event, "succeeded": False}
     # The pipeline keeps the stock test's intervals, and users expect them there.
     unwanted = ("diags",) if run.test_type == "throughput" else _BULKY
     return {key: value for key, value in result.items() if key not in unwanted}
