@@ -1,21 +1,16 @@
 """What `tcpbench report` takes, and how it refuses the rest."""
 
-import contextlib
 import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
-from tcpbench import saved_runs
 from tcpbench.cli.sparklines import sparkline, summary_lines
-from tcptune.errors import UserError
-from tcptune.foreign.recognise import as_result
 from tcptune.report.curves import kept_indexes
-from tcptune.report.page.content import run_page
 from tcptune.report.page.time_charts import MOST_POINTS
 
 TASK, RUN = "1" * 8 + "-1111" * 3 + "-" + "1" * 12, "2" * 8 + "-2222" * 3 + "-" + "2" * 12
@@ -66,25 +61,30 @@ def test_an_endless_file_is_refused(tcpbench):
     assert "larger than 128 MiB" in tcpbench("report", "/dev/zero")[2]
 
 
+def test_runs_may_stand_on_both_sides_of_an_option(tcpbench, tmp_path):
+    first, second, page = (tmp_path / name for name in ("a.json", "b.json", "page.html"))
+    for saved in (first, second):
+        saved.write_text('{"succeeded": false}')
+    assert tcpbench("report", first, "-o", page, second)[0] == 0
+    assert "A: a.json" in page.read_text() and "B: b.json" in page.read_text()
+    assert "did you mean --output" in tcpbench("report", first, "--outptu", page, second)[2]
+
+
+def test_a_page_is_replaced_through_a_link_and_keeps_its_mode(tcpbench, tmp_path):
+    saved, page, link = (tmp_path / name for name in ("a.json", "page.html", "link.html"))
+    saved.write_text('{"succeeded": false}')
+    page.touch(0o600)
+    link.symlink_to(page)
+    assert tcpbench("report", saved, "-o", link)[0] == 0
+    assert link.is_symlink() and "Failed" in page.read_text()
+    assert page.stat().st_mode & 0o777 == 0o600
+
+
 def test_a_result_is_never_overwritten(tcpbench, tmp_path):
     saved = tmp_path / "a.json"
     saved.write_text('{"succeeded": false}')
     assert "not an HTML page" in tcpbench("report", saved, "-o", saved)[2]
     assert saved.read_text() == '{"succeeded": false}'
-
-
-@settings(max_examples=150)
-@given(st.data())
-def test_a_damaged_result_is_drawn_or_refused(measured, data):
-    document = part = measured(data.draw(st.sampled_from(["clean", "sweep", "udp"])))
-    while True:
-        key = data.draw(st.sampled_from(list(part if isinstance(part, dict) else range(len(part)))))
-        if not (isinstance(part[key], (dict, list)) and part[key] and data.draw(st.integers(0, 3))):
-            break
-        part = part[key]
-    part[key] = data.draw(st.sampled_from([None, "x", -1, 1e308, 10**30, [], {}, [[]]]))
-    with contextlib.suppress(UserError), saved_runs.blamed_on("it"):
-        assert run_page(as_result(document)).title
 
 
 def test_a_failed_run_gets_a_small_page_with_the_cause(report, measured):

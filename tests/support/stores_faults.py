@@ -14,7 +14,7 @@ class Exchange(BaseHTTPRequestHandler):
         self.server.requests.append(self)
         self.server.behave(self)
 
-    do_GET = do_POST = do_PUT = handle_request
+    do_DELETE = do_GET = do_POST = do_PUT = handle_request
 
     def answer(self, status, body=b"", headers=()):
         self.send_response(status)

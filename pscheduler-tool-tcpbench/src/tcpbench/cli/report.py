@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import os
 import re
+import secrets
+import shutil
 import sys
 from pathlib import Path
+from typing import Any
 
 from tcpbench.cli.stored import LAST, add_store_flag, store_file, stored_record
 from tcpbench.finished_run import fetch_record
@@ -46,9 +50,19 @@ def main(words: list[str]) -> int:
     return 0
 
 
+class _RunsAnywhere(Parser):
+    """argparse takes only the first stretch of positional words, and calls the rest unknown."""
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        options, unknown = super().parse_known_args(args, namespace)
+        flags = [word for word in unknown if word.startswith("-") and word != STANDARD_INPUT]
+        options.runs = [*options.runs, *unknown]
+        return options, flags
+
+
 def _parser() -> Parser:
     description = "Draw a run as one HTML file that works offline, or compare several."
-    parser = Parser("tcpbench report", description, _EXAMPLES)
+    parser = _RunsAnywhere("tcpbench report", description, _EXAMPLES)
     parser.usage = "%(prog)s [RUN ...] [options]"
     add = parser.add_argument
     add("runs", nargs="*", metavar="RUN", help="a file, a stored run's id, `last`, a URL or -")
@@ -79,9 +93,28 @@ def _write(path: Path, page: bytes) -> None:
     try:
         if path.is_file() and not _is_replaceable(path):
             raise UserError(f"{path} exists and is not an HTML page; give -o another name.")
-        path.write_bytes(page)
+        real = Path(os.path.realpath(path))
+        may_replace = real.is_file() and all(os.access(one, os.W_OK) for one in (real, real.parent))
+        if may_replace or not path.exists():
+            _replace(real, page)
+        else:
+            path.write_bytes(page)
     except OSError as error:
-        raise UserError(f"Cannot write {path} ({error.strerror}); give -o another name.") from None
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        cure = "free some space, or give -o another disk" if is_full else "give -o another name"
+        raise UserError(f"Cannot write {path} ({error.strerror}); {cure}.") from None
+
+
+def _replace(path: Path, page: bytes) -> None:
+    """Whole or not at all, so that a full disk neither cuts the page nor costs the earlier one."""
+    draft = path.with_name(f".tcpbench-{secrets.token_hex(8)}.part")
+    try:
+        draft.write_bytes(page)
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _is_replaceable(path: Path) -> bool:
