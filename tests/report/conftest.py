@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -29,8 +30,7 @@ _LOOPBACK_RUNS = {
 
 @pytest.fixture(scope="session")
 def measured():
-    """A fresh copy of a real result, by name. Each is measured once."""
-    texts = {}
+    """A fresh copy of a real result, by name. They are measured once, side by side."""
 
     def measure(name):
         if name in _LOOPBACK_RUNS:
@@ -41,12 +41,10 @@ def measured():
             timing = {} if "tune" in fields else {"duration": "PT1.5S"}
             return json.dumps(run_in_lab(lab, {**timing, **fields}))
 
-    def result(name):
-        if name not in texts:
-            texts[name] = measure(name)
-        return json.loads(texts[name])
-
-    return result
+    names = [*_LAB_RUNS, *_LOOPBACK_RUNS]
+    with ThreadPoolExecutor(len(names)) as pool:
+        texts = {name: pool.submit(measure, name) for name in names}
+    return lambda name: json.loads(texts[name].result())
 
 
 @pytest.fixture

@@ -2,33 +2,56 @@
 
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support.lab import iperf3, need_program, running_lab
+from support.stores_records import iperf3_sketch
 from tcpbench.lab.path import Path
 from tcptune.foreign.recognise import as_result
 from tcptune.stock import stock_result
 
-MSS = 1448
+JUDGED = {
+    "small window": (Path(rtt_s=0.04, rate_bps=200e6), "-C cubic -w 128K"),
+    "a window in a queue": (Path(rtt_s=0.01, rate_bps=20e6, queue_s=0.3), "-C reno -w 128K"),
+    "policer": (Path(rtt_s=0.01, policer_bps=30e6), "-C reno"),
+}
+RUNS = {
+    **{name: (path, f"{options} -t 3 -i 0.5") for name, (path, options) in JUDGED.items()},
+    "omit": (None, "-b 10M -l 8K -O 1 -t 2 -P 2"),
+    "reverse": (Path(rtt_s=0.002, loss=0.05), "-R -t 1"),
+    "udp": (Path(rtt_s=0.002, loss=0.05), "-u -b 10M -t 1"),
+}
 
 
 def verdict(document):
     return as_result(document)["diagnosis"]["limit"]
 
 
+@pytest.fixture(scope="module")
+def real_file():
+    """iperf3's output, by name. The runs are slow ones, and go side by side, each in its lab."""
+
+    def measure(path, options):
+        with running_lab(path) as lab:
+            return iperf3(lab, *options.split())
+
+    with ThreadPoolExecutor(len(RUNS)) as pool:
+        outputs = {name: pool.submit(measure, *run) for name, run in RUNS.items()}
+    return lambda name: outputs[name].result()
+
+
 @pytest.mark.parametrize(
-    ("path", "options", "truth"),
+    ("name", "truth"),
     [
-        (Path(rtt_s=0.04, rate_bps=200e6), "-C cubic -w 128K", {"receive-window", "send-buffer"}),
-        (Path(rtt_s=0.01, rate_bps=20e6, queue_s=0.3), "-C reno -w 128K", {"bottleneck"}),
-        (Path(rtt_s=0.01, policer_bps=30e6), "-C reno", {"bottleneck"}),
+        ("small window", {"receive-window", "send-buffer"}),
+        ("a window in a queue", {"bottleneck"}),
+        ("policer", {"bottleneck"}),
     ],
-    ids=["small window", "a window that stands in a queue", "policer"],
 )
-def test_a_real_file_gets_the_true_verdict_or_none(path, options, truth, report):
-    with running_lab(path) as lab:
-        document = iperf3(lab, *options.split(), "-t", 3, "-i", 0.5)
+def test_a_real_file_gets_the_true_verdict_or_none(name, truth, real_file, report):
+    document = real_file(name)
     assert verdict(document) in {*truth, "inconclusive"}
     result = as_result(document)
     assert result["throughput"] == document["end"]["sum_received"]["bits_per_second"]
@@ -36,18 +59,15 @@ def test_a_real_file_gets_the_true_verdict_or_none(path, options, truth, report)
     assert "not bytes delivered" in page and '"name":"Written by the sender"' in page
 
 
-def test_the_omitted_time_comes_first():
-    with running_lab(None) as lab:
-        result = as_result(iperf3(lab, "-b", "10M", "-l", "8K", "-O", 1, "-t", 2, "-P", 2))
+def test_the_omitted_time_comes_first(real_file):
+    result = as_result(real_file("omit"))
     assert result["omit"] == pytest.approx(1, abs=0.2)
     assert result["series"]["json"][1]["time"][-1] == pytest.approx(3, abs=0.3)
     assert result["series"]["json"][1]["throughput"][-2] == pytest.approx(10e6, rel=0.3)
 
 
-def test_reverse_and_udp_files(report):
-    with running_lab(Path(rtt_s=0.002, loss=0.05)) as lab:
-        reverse = iperf3(lab, "-R", "-t", 1)
-        udp = iperf3(lab, "-u", "-b", "10M", "-t", 1)
+def test_reverse_and_udp_files(real_file, report):
+    reverse, udp = real_file("reverse"), real_file("udp")
     page = report(reverse).read_text()
     assert "192.0.2.2 \N{RIGHTWARDS ARROW} 192.0.2.1" in page and "--get-server-output" in page
     assert "not bytes delivered" not in page
@@ -63,49 +83,23 @@ def test_a_failed_iperf3_gets_a_report(report):
     assert "iperf3 said: " in report(json.JSONDecoder().raw_decode(output.decode())[0]).read_text()
 
 
-def sketch(rates_mbps, rtts_ms, cwnds_kib, rwnd_kib=8192, resent=0, cpu=(1, 1), **test):
-    """The parts of an iperf3 file that the verdict reads. A short list repeats."""
-    streams = [
-        {
-            "end": second + 1.0,
-            "bytes": rates_mbps[second % len(rates_mbps)] * 125_000,
-            "rtt": rtts_ms[min(second, len(rtts_ms) - 1)] * 1000,
-            "snd_cwnd": cwnds_kib[second % len(cwnds_kib)] * 1024,
-            "snd_wnd": rwnd_kib * 1024,
-            "retransmits": resent,
-        }
-        for second in range(10)
-    ]
-    total = {"bytes": 1, "bits_per_second": sum(rates_mbps) / len(rates_mbps) * 1e6}
-    return {
-        "start": {"version": "iperf 3.12", "tcp_mss_default": MSS, "test_start": test},
-        "intervals": [{"streams": [one], "sum": one} for one in streams],
-        "end": {
-            "sum_sent": total,
-            "sum_received": total,
-            "sender_tcp_congestion": test.get("congestion", "cubic"),
-            "cpu_utilization_percent": dict(zip(("host_total", "remote_total"), cpu)),
-        },
-    }
-
-
 @pytest.mark.parametrize(
     ("document", "limit"),
     [
-        (sketch([50], [52], [680], rwnd_kib=340), "receive-window"),
-        (sketch([50], [52], [680], rwnd_kib=340, congestion="reno"), "inconclusive"),
-        (sketch([50], [52], [350], rwnd_kib=340), "inconclusive"),
-        (sketch([50], [52], [680], rwnd_kib=340, cpu=(1, 70)), "inconclusive"),
-        (sketch([94], [28], [680], rwnd_kib=340), "inconclusive"),
-        (sketch([45], [50, 73], [420]), "bottleneck"),
-        (sketch([15, 9, 5], [31], [57, 35, 25], resent=2), "loss"),
-        (sketch([28, 26, 25], [20], [100, 70, 57], resent=15), "inconclusive"),
-        (sketch([20], [23], [1152], target_bitrate=20_000_000), "sender-application"),
-        (sketch([20], [23], [1152], target_bitrate=90_000_000), "inconclusive"),
-        (sketch([20], [23], [1152], fqrate=20_000_000), "pacing"),
-        (sketch([9000], [1], [3000], cpu=(99, 40)), "sender-cpu"),
-        (sketch([9000], [1], [3000], cpu=(99, 40), reverse=1), "receiver-cpu"),
-        (sketch([9000], [1], [3000], cpu=(99, 99)), "inconclusive"),
+        (iperf3_sketch([50], [52], [680], rwnd_kib=340), "receive-window"),
+        (iperf3_sketch([50], [52], [680], rwnd_kib=340, congestion="reno"), "inconclusive"),
+        (iperf3_sketch([50], [52], [350], rwnd_kib=340), "inconclusive"),
+        (iperf3_sketch([50], [52], [680], rwnd_kib=340, cpu=(1, 70)), "inconclusive"),
+        (iperf3_sketch([94], [28], [680], rwnd_kib=340), "inconclusive"),
+        (iperf3_sketch([45], [50, 73], [420]), "bottleneck"),
+        (iperf3_sketch([15, 9, 5], [31], [57, 35, 25], resent=2), "loss"),
+        (iperf3_sketch([28, 26, 25], [20], [100, 70, 57], resent=15), "inconclusive"),
+        (iperf3_sketch([20], [23], [1152], target_bitrate=20_000_000), "sender-application"),
+        (iperf3_sketch([20], [23], [1152], target_bitrate=90_000_000), "inconclusive"),
+        (iperf3_sketch([20], [23], [1152], fqrate=20_000_000), "pacing"),
+        (iperf3_sketch([9000], [1], [3000], cpu=(99, 40)), "sender-cpu"),
+        (iperf3_sketch([9000], [1], [3000], cpu=(99, 40), reverse=1), "receiver-cpu"),
+        (iperf3_sketch([9000], [1], [3000], cpu=(99, 99)), "inconclusive"),
     ],
 )
 def test_each_rule_and_its_lookalikes(document, limit):
@@ -125,7 +119,7 @@ def test_a_stock_result_of_our_tool_counts_delivered_bytes(measured, report):
 
 
 def test_a_stock_result_is_read_from_the_iperf3_output_in_its_diagnostics():
-    output = json.dumps(sketch([50], [52], [680], rwnd_kib=340), indent=1)
+    output = json.dumps(iperf3_sketch([50], [52], [680], rwnd_kib=340), indent=1)
     stock = {"succeeded": True, "diags": f"Participant 0:\niperf3 -c b\n\n{output}\n"}
     assert verdict(stock_record(stock)) == "receive-window"
 

@@ -141,6 +141,32 @@ def iperf3_record():
     return wrap(result, {"parallel": 2, "omit": "PT1S"}, test_type="throughput", tool="iperf3")
 
 
+def iperf3_sketch(rates_mbps, rtts_ms, cwnds_kib, rwnd_kib=8192, resent=0, cpu=(1, 1), **test):
+    """The parts of an iperf3 file that the verdict reads. A short list repeats."""
+    streams = [
+        {
+            "end": second + 1.0,
+            "bytes": rates_mbps[second % len(rates_mbps)] * 125_000,
+            "rtt": rtts_ms[min(second, len(rtts_ms) - 1)] * 1000,
+            "snd_cwnd": cwnds_kib[second % len(cwnds_kib)] * 1024,
+            "snd_wnd": rwnd_kib * 1024,
+            "retransmits": resent,
+        }
+        for second in range(10)
+    ]
+    total = {"bytes": 1, "bits_per_second": sum(rates_mbps) / len(rates_mbps) * 1e6}
+    return {
+        "start": {"version": "iperf 3.12", "tcp_mss_default": 1448, "test_start": test},
+        "intervals": [{"streams": [one], "sum": one} for one in streams],
+        "end": {
+            "sum_sent": total,
+            "sum_received": total,
+            "sender_tcp_congestion": test.get("congestion", "cubic"),
+            "cpu_utilization_percent": dict(zip(("host_total", "remote_total"), cpu)),
+        },
+    }
+
+
 def request_line(record, data, attempts=0):
     request = {"data": data, "result": record, "attempts": attempts, "last-attempt": None}
     return b"\x1e" + json.dumps(request, separators=(",", ":")).encode() + b"\n"

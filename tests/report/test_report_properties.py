@@ -1,0 +1,56 @@
+"""Whatever a file holds, `tcpbench report` draws it or refuses it in a sentence."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.stores_records import iperf3_record, iperf3_sketch, wrap
+from support.stores_strategies import examples, mangled
+from tcptune.report.page import render
+from tcptune.stock import stock_result
+
+IPERF3 = iperf3_sketch([15, 9, 5], [31], [57, 35, 25], resent=2, omit=1, duration=10)
+IN_DIAGNOSTICS = wrap({"succeeded": True, "diags": json.dumps(IPERF3)}, test_type="throughput")
+
+
+@pytest.fixture
+def check(tcpbench, tmp_path, monkeypatch):
+    # Its five megabytes would take most of the time.
+    monkeypatch.setattr(render, "_plotly_script", str)
+
+    def drawn_or_refused(content):
+        (tmp_path / "saved").write_bytes(content)
+        status, page, errors = tcpbench("report", tmp_path / "saved", "-o", "-")
+        if status == 0:
+            assert page.rstrip().endswith("</html>") and errors == ""
+        else:
+            assert (status, page) == (2, "") and errors.rstrip("\n").isprintable()
+
+    return drawn_or_refused
+
+
+@pytest.fixture(scope="module")
+def own_results(measured):
+    return [measured(name) for name in ("clean", "sweep", "udp")]
+
+
+@examples(150)
+@given(st.data())
+def test_a_damaged_result(check, own_results, data):
+    check(json.dumps(data.draw(mangled(own_results))).encode())
+
+
+@examples(150)
+@given(st.data())
+def test_a_damaged_file_of_another_program(check, own_results, data):
+    originals = [IPERF3, IN_DIAGNOSTICS, iperf3_record(), stock_result(own_results[0], "")]
+    check(json.dumps(data.draw(mangled(originals))).encode())
+
+
+@examples(100)
+@given(st.integers(0, 3000), st.binary(max_size=4), st.integers(0, 3000))
+def test_a_file_with_damaged_bytes(check, start, inserted, lost):
+    content = json.dumps(IPERF3, indent=1).encode()
+    check(content[:start] + inserted + content[start + lost :])
