@@ -62,7 +62,7 @@ Your stored runs.
 The runs that pScheduler archived.
 .SH SEE ALSO
 The manual, in
-.IR /usr/share/doc/tcpbench .
+.IR /usr/share/doc/tcpbench\-cli .
 """
 
 

@@ -15,7 +15,7 @@ PLUGINS = {
     "pscheduler-tool-tcpbench": "tool/tcpbench",
     "pscheduler-archiver-telemetry": "archiver/telemetry",
 }
-PACKAGES = {*PLUGINS, "tcpbench", "tcpbench-engine", "python3-tcpbench"}
+PACKAGES = {*PLUGINS, "tcpbench-cli", "tcpbench-engine", "python3-tcpbench"}
 SETTINGS = {"/etc/pscheduler/tool/tcpbench.conf", "/etc/pscheduler/archiver/telemetry.conf"}
 
 
@@ -97,6 +97,12 @@ def test_every_package_has_the_one_version(built):
     )
 
 
+def test_no_name_is_taken_by_the_distribution(program):
+    """An upgrade would put the other program in its place."""
+    offered = output(program("apt-cache"), "madison", *PACKAGES)
+    assert not re.search(r"debian\.org|ubuntu\.com", offered)
+
+
 def test_a_plugin_has_its_methods_and_registers_itself(built):
     for name, folder in PLUGINS.items():
         methods = os.listdir(CHECKOUT / name / Path(folder).name)
@@ -112,7 +118,7 @@ def test_settings_are_kept_on_upgrade(built):
 def test_a_host_installs_only_what_its_part_needs(built):
     assert "tcpbench-engine" not in pulled_in(built, "pscheduler-test-tcptune")
     assert "tcpbench-engine" in pulled_in(built, "pscheduler-tool-tcpbench")
-    assert not any("pscheduler" in name for name in pulled_in(built, "tcpbench"))
+    assert not any("pscheduler" in name for name in pulled_in(built, "tcpbench-cli"))
     for plugin in PLUGINS:
         assert not pulled_in(built, plugin) & {"python3-rich", "python3-plotly"}
 

@@ -125,7 +125,7 @@ def test_install_upgrade_and_removal(root, debs, tmp_path):
     root.run(f"echo 'max-streams = 3' >>{TOOL_SETTINGS}")
     root.install(next_release(debs, tmp_path))
     assert root.loaded_by_warmboot() == ALL_PLUGINS
-    assert root.run("dpkg-query -W -f '${Version}' tcpbench") == NEXT_VERSION
+    assert root.run("dpkg-query -W -f '${Version}' tcpbench-cli") == NEXT_VERSION
     assert (
         root.run(f"tail -qn1 {TOOL_SETTINGS} {ARCHIVER_SETTINGS}") == "max-streams = 3\n# newer\n"
     )
@@ -151,7 +151,7 @@ def test_a_host_moves_from_make_install_to_packages(root, debs, tmp_path):
     assert root.loaded_by_warmboot() == ALL_PLUGINS
     assert root.run(f"tail -n1 {ARCHIVER_SETTINGS}") == "retention = 9d\n"
 
-    assert "installed from packages" in install("--remove").stderr
+    assert "belongs to the package python3-tcpbench" in install("--remove").stderr
     assert root.run("tcpbench --version") == f"tcpbench {__version__}\n"
     root.run(f"dpkg --remove {' '.join(debs)}")
     assert root.loaded_by_warmboot() == [] and root.leftovers() == []
