@@ -28,6 +28,13 @@ COMMANDS = {
     "lab": "test an emulated wide-area path on this machine",
     "push": "send stored runs to a telemetry store",
 }
+#: What iperf3 has in a command's place.
+_IPERF3_MODES = {
+    "-c": "`tcpbench run --dest HOST`",
+    "--client": "`tcpbench run --dest HOST`",
+    "-s": "`tcpbench serve`",
+    "--server": "`tcpbench serve`",
+}
 
 
 def main() -> int:
@@ -69,7 +76,8 @@ def _dispatch(words: list[str]) -> int:
         print(f"tcpbench {__version__}")
         return 0
     if command not in COMMANDS:
-        cure = did_you_mean(command, COMMANDS) or "one of " + ", ".join(COMMANDS)
+        guess = _IPERF3_MODES.get(command) or did_you_mean(command, COMMANDS)
+        cure = guess or "one of " + ", ".join(COMMANDS)
         raise UserError(f"There is no command {quoted(words[0])}; try {cure}.")
     status: int = import_module(f"tcpbench.cli.{command}").main(words[1:])
     return status
