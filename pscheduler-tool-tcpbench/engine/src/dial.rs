@@ -104,7 +104,10 @@ fn knock(route: Route, secret: &Key, deadline: Instant) -> Result<Welcome> {
     socket
         .connect_timeout(&route.remote.into(), patience)
         .map_err(|error| Kind::Unreachable.in_call(route.remote, &error))?;
-    socket.set_read_timeout(Some(patience))?;
+    // A port that opens and says nothing is worth reporting, so this wait ends just in time.
+    let left = deadline.saturating_duration_since(Instant::now());
+    let is_long = left > 30 * RETRY_PAUSE;
+    socket.set_read_timeout(Some(if is_long { left - 6 * RETRY_PAUSE } else { patience }))?;
     let mut socket = TcpStream::from(socket);
 
     let nonce = auth::nonce()?;
@@ -112,12 +115,21 @@ fn knock(route: Route, secret: &Key, deadline: Instant) -> Result<Welcome> {
     let exchange = socket
         .write_all(&Greeting::unsigned(VERSION, purpose::KNOCK, &nonce).signed(secret).0)
         .and_then(|()| socket.read_exact(&mut answer.0));
-    if exchange.is_err() || !Greeting::could_begin_with(&answer.0) {
-        return Err(Kind::Unreachable.because(format!("{}: not tcpbench", route.remote)));
+    let is_an_answer = [purpose::WELCOME, purpose::WRONG_SECRET, purpose::BUSY, purpose::TOO_OLD]
+        .contains(&answer.purpose());
+    let complaint = match exchange {
+        Ok(()) if Greeting::could_begin_with(&answer.0) && is_an_answer => None,
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Some("open but silent"),
+        Err(_) if answer.0 == [0; GREETING_BYTES] => Some("opened and closed"),
+        _ => Some("not tcpbench"),
+    };
+    if let Some(complaint) = complaint {
+        return Err(Kind::Unreachable.because(format!("{}: {complaint}", route.remote)));
     }
     let session = secret.session(&nonce, &answer.body());
     let version = answer.version();
-    if answer.purpose() == purpose::TOO_OLD || version < OLDEST_VERSION {
+    let is_too_new = answer.purpose() == purpose::WELCOME && version > VERSION;
+    if answer.purpose() == purpose::TOO_OLD || version < OLDEST_VERSION || is_too_new {
         return Err(Kind::Version.because(format!("version {version} there, {VERSION} here")));
     }
     match answer.purpose() {

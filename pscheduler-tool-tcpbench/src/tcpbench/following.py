@@ -74,11 +74,13 @@ def _follow_trials(listener: Listener, task: Task, caps: Site, kept: Json) -> No
             listener.send_result(result, step.number)
         else:
             kept[str(step.number)] = result
-        note = _next_note(listener)
+        # A server that waits for a lead which has vanished turns everyone else away.
+        is_there = listener.is_scheduled or result.get("measurement", {}).get("peer_ended")
+        note = _next_note(listener, _WAITS_FOR_A_NOTE if is_there else 1)
 
 
-def _next_note(listener: Listener) -> Json:
-    for _ in range(_WAITS_FOR_A_NOTE - 1):
+def _next_note(listener: Listener, waits: int = _WAITS_FOR_A_NOTE) -> Json:
+    for _ in range(waits - 1):
         try:
             return listener.hear(_WAIT_S)
         except EngineFault as fault:

@@ -26,7 +26,7 @@ def run_on_loopback(
     """The source's and the dest's results. `engine` runs the source."""
     terms = terms._replace(secret=secrets.token_hex(32))
     # The engine goes first on the way out, which frees the thread that waits for it.
-    with ThreadPoolExecutor(1) as pool, Engine() as dest_engine:
+    with ThreadPoolExecutor(1) as pool, Engine(terms.deadline) as dest_engine:
         lead, listener = Lead(engine, terms), Listener(dest_engine, terms)
         try:
             # No one address serves both IP versions.

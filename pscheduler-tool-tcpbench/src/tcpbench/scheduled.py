@@ -59,7 +59,7 @@ def _take_part(document: Any, log: Log) -> Json:
     )
     log.debug(f"Taking part as {host} in {start - time.monotonic():.2f} s: {spec}")
 
-    with Engine() as engine:
+    with Engine(deadline, host) as engine:
         if trial.loopback:
             _sleep_until(start)
             ends = run_on_loopback(engine, task, terms, site, Watcher())
@@ -74,9 +74,16 @@ def _take_part(document: Any, log: Log) -> Json:
             return lead_task(lead, task, connect, site, Watcher())
         listener = Listener(engine, terms)
         try:
-            bind = _dest_bind(trial, listener.time_left_s())
+            binds = _dest_binds(trial, listener.time_left_s())
+            # No one address serves both IP versions, and either may be the one that works.
+            bind = binds[0] if len({address.version for address in binds}) == 1 else None
             log.debug(f"Listening on port {listener.listen(bind, _own_ports(ports, site))}")
             listener.await_lead(last_meeting - time.monotonic())
+            if binds and listener.own_address not in (address.ip for address in binds):
+                raise UserError(
+                    f"{host} was reached at {listener.own_address}, which is not dest-bind "
+                    f"{trial.dest_bind}; give a dest that leads there."
+                )
             return follow_task(listener, lambda proposed: _agree(proposed, task), site)
         except EngineFault as fault:
             return listener.failure(trial, fault)
@@ -139,11 +146,11 @@ def _own_ports(offered: list[int], site: Site) -> list[int]:
     return ports
 
 
-def _dest_bind(trial: Trial, limit_s: float) -> addresses.Address | None:
+def _dest_binds(trial: Trial, limit_s: float) -> list[addresses.Address]:
     if trial.dest_bind is None:
-        return None
+        return []
     host = trial.host("dest")
-    return addresses.own_addresses(trial.dest_bind, "dest-bind", trial.ip_version, host, limit_s)[0]
+    return addresses.own_addresses(trial.dest_bind, "dest-bind", trial.ip_version, host, limit_s)
 
 
 def _agree(proposed: object, task: Task) -> Task:

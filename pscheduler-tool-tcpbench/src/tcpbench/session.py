@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import math
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from operator import sub
 from typing import NamedTuple
 
 from tcpbench import addresses, faults
@@ -20,11 +22,15 @@ from tcptune import Json
 from tcptune.errors import UserError
 from tcptune.plan import End, Trial, other_end
 from tcptune.result.ends import END_SCHEMA_VERSION
+from tcptune.units import format_time
 
 #: How long one address and port has to answer before the next is tried beside it.
 _HEAD_START_S = 0.25
 #: For a whole result to cross a slow path.
 _RESULT_TRANSFER_S = 120.0
+_IDLE_WAIT_S = 3600.0
+#: An engine that stood still for this long, and for this share of a trial, has spoilt its rate.
+_LEAST_PAUSE_S, _LEAST_PAUSED_SHARE = 1.0, 0.1
 
 
 class Terms(NamedTuple):
@@ -61,6 +67,10 @@ class Session:
     @property
     def peer_address(self) -> str:
         return str(self._link["peer"])
+
+    @property
+    def own_address(self) -> str:
+        return str(self._link["local"])
 
     @property
     def exchanges_caps(self) -> bool:
@@ -122,17 +132,29 @@ class Session:
             on_progress=on_progress,
         )
         self._trials_run += 1
-        return {
-            **self._outcome(trial, measured.pop("fault"), measured.pop("peer_fault")),
-            **measured,
-        }
+        fault = measured.pop("fault") or _pause(trial, measured["measurement"]["streams"][0])
+        return {**self._outcome(trial, fault, measured.pop("peer_fault")), **measured}
 
     def _outcome(self, trial: Trial, own: Json | None, peers: Json | None) -> Json:
         if own is None:
             return {"schema": END_SCHEMA_VERSION, "succeeded": True}
-        if peers and (own["kind"] == "peer-failed" or own["kind"] in faults.ECHOES):
+        if peers and faults.directness(peers["kind"]) > faults.directness(own["kind"]):
             return self.failure(trial, EngineFault(**peers), at_peer=True)
         return self.failure(trial, EngineFault(**own))
+
+
+def _pause(trial: Trial, table: Json) -> Json | None:
+    """The fault of a thread that missed its ticks while it neither ran nor waited for a core."""
+    waits_us = [us or 0 for us in table.get("cpu_wait_us") or [0] * len(table["time_us"])]
+    busy_us = map(sum, zip(table["cpu_us"], waits_us))
+    idle_us = list(map(sub, table["time_us"], busy_us))
+    # The first sample may be late by design, and so may one after the last tick.
+    after = bisect_left(table["time_us"], trial.timeline.end_ms * 1000) + 1
+    longest_s = max(map(sub, idle_us[2:after], idle_us[1:]), default=0) / 1e6
+    paused_s = longest_s - trial.timeline.sample_ms / 1000
+    if paused_s < max(_LEAST_PAUSE_S, _LEAST_PAUSED_SHARE * trial.timeline.duration_ms / 1000):
+        return None
+    return {"kind": "paused", "detail": format_time(paused_s)}
 
 
 class Lead(Session):
@@ -175,17 +197,31 @@ class Lead(Session):
 class Listener(Session):
     def __init__(self, engine: Engine, terms: Terms) -> None:
         super().__init__(engine, "dest", terms)
+        self._home: tuple[addresses.Address | None, list[int]] = (None, [])
 
     def listen(self, bind: addresses.Address | None, ports: Sequence[int]) -> int:
         """Returns the port that was free."""
         answer = self._engine.ask(
             "listen", secret=self._terms.secret, bind=bind and bind.with_port(0), ports=ports
         )
+        self._home = bind, [answer["port"]]
         return int(answer["port"])
 
     def await_lead(self, limit_s: float) -> None:
         self._link = self._engine.ask("await-peer", timeout_ms=milliseconds(limit_s))
         self._trials_run = 0
+
+    def await_next_lead(self) -> None:
+        """Wait without end. An engine that died or stalled is replaced, on the same port."""
+        while True:
+            try:
+                return self.await_lead(_IDLE_WAIT_S)
+            except EngineFault as fault:
+                if fault.kind == "engine-died":
+                    self._engine.restart()
+                    self.listen(*self._home)
+                elif fault.kind != "no-peer":
+                    raise
 
     def send_result(self, result: Json, number: int = 0) -> None:
         self.tell({"result": result, "number": number}, _RESULT_TRANSFER_S)

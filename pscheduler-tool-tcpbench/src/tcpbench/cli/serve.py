@@ -18,7 +18,6 @@ from tcptune.errors import UserError
 from tcptune.flags import spec_to_cli
 from tcptune.trials.task import Task, plan_task
 
-_IDLE_WAIT_S = 3600.0
 _EXAMPLES = f"""\
 example:
   {VARIABLE}=... tcpbench serve                        (on b.example.net)
@@ -66,7 +65,7 @@ def main(words: list[str]) -> int:
             port = listener.listen(bind, arguments.port or site.ports)
             print(f"Listening on port {port}.", flush=True)
             while True:
-                _await_lead(listener)
+                listener.await_next_lead()
                 succeeded = _serve_one(listener, caps)
                 if arguments.once:
                     return 0 if succeeded else 1
@@ -78,15 +77,6 @@ def _with_flags(caps: Site, arguments: argparse.Namespace) -> Site:
     fields = {cap.field for cap in CAP_SETTINGS.values()}
     given = {field: value for field, value in vars(arguments).items() if field in fields}
     return caps._replace(**given, place="for `tcpbench serve`")
-
-
-def _await_lead(listener: Listener) -> None:
-    while True:
-        try:
-            return listener.await_lead(_IDLE_WAIT_S)
-        except EngineFault as fault:
-            if fault.kind != "no-peer":
-                raise
 
 
 def _serve_one(listener: Listener, caps: Site) -> bool:
