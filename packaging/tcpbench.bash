@@ -39,7 +39,7 @@ _tcpbench() {
             --limit)
                 choices="receive-window receiver-application send-buffer sender-application
                     application-window pacing sender-cpu receiver-cpu bottleneck loss reordering
-                    ramp-up inconclusive" ;;
+                    outage mtu-black-hole ramp-up inconclusive" ;;
             --run) choices=$(_tcpbench_stored_runs "$program") ;;
             --csv | --json | [!-]*)
                 # With nothing typed yet, `report` is offered files.

@@ -110,13 +110,13 @@ def test_a_core_full_of_interrupts_is_not_taken_for_a_full_path():
     assert judged(result)["diagnosis"]["limit"] == "receiver-cpu"
 
 
-def test_warnings_of_a_standing_queue_a_small_mss_and_a_wrong_link_rate():
+def test_warnings_of_a_standing_queue_and_a_small_mss():
     assert judged(recorded("receive-window.cubic"))["warnings"] == []
     assert "standing queue" in " ".join(judged(recorded("bottleneck.bbr"))["warnings"])
-    result = recorded("receive-window.cubic", link_rate=10**7)
+    result = recorded("receive-window.cubic")
     result["settings"]["json"]["source"]["mss"]["path-mtu"] = 9000
-    small, wrong = judged(result)["warnings"]
-    assert "1448" in small and "8948" in small and "above the link-rate" in wrong
+    (small,) = judged(result)["warnings"]
+    assert "1448" in small and "8948" in small
 
 
 def test_the_payload_ceiling_counts_every_header():

@@ -17,6 +17,7 @@ mod payload;
 mod peer;
 mod placement;
 mod plan;
+mod probes;
 mod progress;
 mod receiver;
 mod samples;

@@ -12,43 +12,52 @@ use crate::control::{Control, Frame};
 use crate::driver::is_stopped;
 use crate::fault::{Fault, Kind, Result};
 use crate::gate::{Arrival, Gate};
-use crate::plan::Plan;
+use crate::plan::{Plan, Role};
+use crate::probes::Probes;
 use crate::progress::Progress;
 use crate::wait::{self, after_ms};
 
 /// The longest that a request to stop goes unnoticed.
 pub const LONGEST_WAIT: Duration = Duration::from_millis(250);
+/// How often probes that are under way are looked at.
+const PROBE_WAIT: Duration = Duration::from_millis(20);
 
 pub struct Peer<'a> {
     pub control: &'a mut Control,
     /// Only the listener has one.
     gate: Option<&'a mut Gate>,
     trial: u32,
+    role: Role,
     setup_deadline: Instant,
     pub deadline: Instant,
 
     pub is_ready: bool,
     pub may_go: bool,
     pub arrived_streams: Vec<(TcpStream, Body)>,
+    pub probes: Probes<'a>,
     pub progress: Progress,
+    pub has_reported_progress: bool,
     pub last_heard: Instant,
     pub has_ended: bool,
     pub fault: Option<Fault>,
 }
 
 impl<'a> Peer<'a> {
-    pub fn new(plan: &Plan, control: &'a mut Control, gate: Option<&'a mut Gate>) -> Self {
+    pub fn new(plan: &'a Plan, control: &'a mut Control, gate: Option<&'a mut Gate>) -> Self {
         let deadline = after_ms(plan.budget.total_ms);
         Self {
             control,
             gate,
             trial: plan.trial,
+            role: plan.role,
             setup_deadline: after_ms(plan.budget.setup_ms).min(deadline),
             deadline,
             is_ready: false,
             may_go: false,
             arrived_streams: Vec::new(),
+            probes: Probes::new(plan),
             progress: Progress::default(),
+            has_reported_progress: false,
             last_heard: Instant::now(),
             has_ended: false,
             fault: None,
@@ -64,6 +73,15 @@ impl<'a> Peer<'a> {
     }
 
     pub fn send(&mut self, frame: &Frame) -> Result<()> {
+        if let Frame::Progress(own) = frame {
+            if self.role == Role::Sender {
+                self.probes.watch(*own, self.control);
+            }
+            // Heartbeats pile up where a gateway has forgotten the connection, while data flows.
+            if !wait::any(vec![wait::writable(self.control.as_fd())], Instant::now())?[0] {
+                return Ok(());
+            }
+        }
         self.control.send(frame, self.deadline)
     }
 
@@ -79,13 +97,19 @@ impl<'a> Peer<'a> {
             all.push(wait::readable(self.control.as_fd()));
         }
         all.extend(self.gate.iter().flat_map(|gate| gate.watched()));
-        let mut ready = wait::any(all, until.min(Instant::now() + LONGEST_WAIT))?;
+        let longest = if self.probes.is_under_way() { PROBE_WAIT } else { LONGEST_WAIT };
+        let mut ready = wait::any(all, until.min(Instant::now() + longest))?;
         ready.truncate(count);
+        self.probes.attend(self.control);
 
         if let Some(gate) = &mut self.gate {
             for arrival in gate.admit(Some(self.control.session_key()))? {
-                if let Arrival::Stream(socket, body) = arrival {
-                    self.arrived_streams.push((socket, body));
+                match arrival {
+                    Arrival::Stream(socket, body) if self.probes.is_probe(body) => {
+                        self.probes.answer(socket)
+                    }
+                    Arrival::Stream(socket, body) => self.arrived_streams.push((socket, body)),
+                    _ => {}
                 }
             }
         }
@@ -117,6 +141,14 @@ impl<'a> Peer<'a> {
         Ok(())
     }
 
+    /// A short trial can be over before its probes are.
+    pub fn await_probes(&mut self) {
+        while self.probes.is_under_way()
+            && Instant::now() < self.deadline
+            && self.wait(Vec::new(), self.deadline).is_ok()
+        {}
+    }
+
     /// Says that this end is done, and gives the peer `patience` to say the same.
     pub fn part(&mut self, fault: Option<Fault>, patience: Duration) {
         let deadline = self.deadline.min(Instant::now() + patience);
@@ -136,13 +168,21 @@ impl<'a> Peer<'a> {
             heard = true;
             self.last_heard = start;
             match frame {
-                Frame::Ready { trial } if trial == self.trial => self.is_ready = true,
+                Frame::Ready { trial } if trial == self.trial => {
+                    // Any that came before was of an earlier trial.
+                    (self.is_ready, self.has_reported_progress) = (true, false);
+                }
                 Frame::Go { trial } if trial == self.trial => self.may_go = true,
                 Frame::End { trial, fault } if trial == self.trial => {
                     self.has_ended = true;
                     self.fault = fault;
                 }
-                Frame::Progress(progress) => self.progress = progress,
+                Frame::Progress(progress) => {
+                    (self.progress, self.has_reported_progress) = (progress, true);
+                    if self.role == Role::Receiver {
+                        self.probes.watch(progress, self.control);
+                    }
+                }
                 // Left over from a trial that this end gave up on.
                 _ => {}
             }

@@ -9,8 +9,9 @@ use socket2::Socket;
 use crate::auth::GREETING_BYTES;
 use crate::crew;
 use crate::fault::{Fault, Kind, Result};
-use crate::peer::Peer;
+use crate::peer::{Peer, LONGEST_WAIT};
 use crate::plan::{Plan, Role};
+use crate::probes::Finding;
 use crate::receiver::Receiver;
 use crate::samples::Table;
 use crate::sender::Sender;
@@ -18,8 +19,11 @@ use crate::sockets::{self, Applied};
 use crate::streams;
 use crate::throttle::Throttle;
 use crate::udp::{self, Token};
-use crate::wait;
+use crate::wait::{self, Bell};
 use crate::worker::{Halt, Opening, Program, Worker};
+
+/// Two bells, and one worker's epoll and timer.
+const FILES_BESIDE_STREAMS: usize = 4;
 
 #[derive(Default, Serialize)]
 pub struct Report {
@@ -36,6 +40,7 @@ pub struct Report {
     /// Why a thread could not move to its CPUs.
     placement_error: Option<String>,
     streams: Vec<Table>,
+    probes: Vec<Finding>,
 }
 
 pub fn run(plan: &Plan, mut peer: Peer) -> Report {
@@ -51,7 +56,8 @@ pub fn run(plan: &Plan, mut peer: Peer) -> Report {
         (true, true) => udp::flows::connect,
         (true, false) => udp::flows::accept,
     };
-    let outcome = open(plan, &mut peer).and_then(|opened| {
+    let opened = check_descriptors(plan).and_then(|()| open(plan, &mut peer));
+    let outcome = opened.and_then(|opened| {
         sockets = opened;
         let measure = match (plan.udp, plan.role) {
             (false, Role::Sender) => measure::<Sender>,
@@ -61,11 +67,22 @@ pub fn run(plan: &Plan, mut peer: Peer) -> Report {
         };
         measure(plan, &sockets, &mut peer, &mut report)
     });
+    if outcome.is_ok() {
+        peer.await_probes();
+    }
     report.fault = outcome.err();
     // After a good run the streams stay open until the peer has taken its last sample too.
     peer.part(report.fault.clone(), Duration::from_millis(plan.budget.farewell_ms));
     drop(sockets);
-    Report { peer_ended: peer.has_ended, peer_fault: peer.fault, ..report }
+    let probes = peer.probes.findings;
+    Report { peer_ended: peer.has_ended, peer_fault: peer.fault, probes, ..report }
+}
+
+/// A listener that is short of them turns streams away, which would look like a firewall.
+fn check_descriptors(plan: &Plan) -> Result<()> {
+    let held = (0..plan.streams + FILES_BESIDE_STREAMS).map(|_| Bell::new());
+    held.collect::<std::io::Result<Vec<_>>>()?;
+    Ok(())
 }
 
 fn measure<P: Program>(
@@ -84,11 +101,15 @@ fn measure<P: Program>(
     let mut workers = hire::<P>(plan, sockets, &halt, is_bbr, &opening)?;
     report.threads = workers.len();
 
-    if plan.role == Role::Receiver {
-        await_data(plan, sockets, peer, opening.token)?;
+    if peer.is_lead() && !plan.udp {
+        peer.probes.arm(first, peer.control)?;
     }
-    let start = Instant::now();
-    let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH);
+    let late = match plan.role {
+        Role::Receiver => await_data(plan, sockets, peer, opening.token)?,
+        Role::Sender => Duration::ZERO,
+    };
+    let start = Instant::now() - late;
+    let since_epoch = (SystemTime::now() - late).duration_since(SystemTime::UNIX_EPOCH);
     report.start_unix_us = since_epoch.ok().map(|time| time.as_micros() as u64);
     report.applied = Some(sockets::read_back(first, &plan.socket)?);
     if plan.socket.flow_label.is_some() {
@@ -133,15 +154,22 @@ fn hire<'a, P: Program>(
     Ok(workers)
 }
 
-/// Waits for the first byte, which starts the receiver's clock.
-fn await_data(plan: &Plan, sockets: &[Socket], peer: &mut Peer, token: Token) -> Result<()> {
+/// Waits for the first byte, which starts the receiver's clock, and says how long ago it was due.
+///
+/// Where the sender's first heartbeat overtakes its data, the clock starts by that. Starting with
+/// data that a stall held up would shift this end's samples against the sender's.
+fn await_data(plan: &Plan, sockets: &[Socket], peer: &mut Peer, token: Token) -> Result<Duration> {
     let nothing = if plan.udp { Kind::NoDatagrams } else { Kind::NoData };
     let is_data = |socket| !plan.udp || udp::flows::has_data(socket, token);
     loop {
         let watched = sockets.iter().map(|socket| wait::readable(socket.as_fd())).collect();
         let are_readable = peer.wait_in_setup(nothing, watched)?;
         if sockets.iter().zip(are_readable).any(|(socket, readable)| readable && is_data(socket)) {
-            return Ok(());
+            return Ok(Duration::ZERO);
+        }
+        if peer.has_reported_progress && !plan.udp {
+            let end_us = plan.ticks_ms.last().map_or(0, |ms| ms * 1000);
+            return Ok(Duration::from_micros(peer.progress.time_us.min(end_us)).max(LONGEST_WAIT));
         }
         if peer.has_ended {
             return Err(nothing.into());

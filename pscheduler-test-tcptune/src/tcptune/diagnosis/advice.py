@@ -8,13 +8,13 @@ from tcptune import Json
 from tcptune.diagnosis import limits
 from tcptune.diagnosis.evidence import format_share
 from tcptune.diagnosis.figures import has_standing_queue
-from tcptune.diagnosis.flow import Stretch, dig
+from tcptune.diagnosis.flow import FRAMING_BYTES, Stretch, dig
 from tcptune.diagnosis.path_rules import PathHistory
 from tcptune.diagnosis.remedy import UNKNOWN_LINK_GAIN, Remedy
 from tcptune.diagnosis.signs import loss_events
 from tcptune.options import MOST_STREAMS
 from tcptune.plan import End
-from tcptune.units import format_rate
+from tcptune.units import format_rate, iso_duration
 
 #: The window to provide, in bandwidth-delay products. While a lost or late segment is repaired,
 #: everything behind it stays in both buffers.
@@ -138,6 +138,8 @@ class Adviser:
         stretch, flow = self._stretch, self._flow
         rate_bps = stretch.carried_bps
         lead = "The path is full, so no setting on these hosts will raise the rate."
+        if larger := self._larger_segments(rate_bps):
+            return [larger]
         tail = ""
         if flow.payload_ceiling_bps and rate_bps < 0.8 * flow.payload_ceiling_bps:
             tail = (
@@ -149,6 +151,21 @@ class Adviser:
             rerun_bps = flow.result["throughput"]
             return [{"text": text, "predicted-throughput": rerun_bps, "upper-bound": False}]
         return [self._paced(rate_bps, "to spare its queue").advice(lead, tail)]
+
+    def _larger_segments(self, rate_bps: float) -> Json | None:
+        """Where the spec's `mss` spends much of a full path on headers."""
+        flow = self._flow
+        mtu = dig(flow.result, "settings", "json", self._trial.sender, "mss", "path-mtu")
+        if not self._trial.mss_bytes or not mtu:
+            return None
+        overhead_bytes = flow.header_bytes + FRAMING_BYTES
+        wire_bps = rate_bps * (1 + overhead_bytes / flow.mss_bytes)
+        payload_bps = wire_bps * (mtu - flow.header_bytes) / (mtu + FRAMING_BYTES)
+        if payload_bps < 1.1 * rate_bps:
+            return None
+        remedy = Remedy(flow, payload_bps)
+        remedy.change("remove mss", {"mss": None})
+        return remedy.advice("The path is full, but much of what it carries is headers.")
 
     def _paced(self, path_bps: float, purpose: str) -> Remedy:
         each_bps = max(
@@ -217,6 +234,10 @@ class Adviser:
 
     def _ramp_up(self) -> list[Json]:
         flow = self._flow
+        if flow.is_too_short_to_judge:
+            seconds = max(10, round(20 * flow.min_rtt_s))
+            spec = {"duration": iso_duration(seconds), "interval": None, "sample-interval": None}
+            return [{"text": f"Test for {seconds} s.", "spec": spec}]
         remedy, tail = self._remedy(), ""
         if not flow.is_bbr and any(series.get("ssthresh", [None])[-1] for series in flow.series):
             remedy.use_bbr()

@@ -11,7 +11,7 @@ from tcptune.diagnosis.path_rules import PathHistory
 from tcptune.diagnosis.phases import softirq_share
 from tcptune.diagnosis.signs import fills_link, has_queue
 from tcptune.plan import End
-from tcptune.units import format_rate, format_size, format_time
+from tcptune.units import counted, format_rate, format_size, format_time
 
 
 def format_share(share: float) -> str:
@@ -47,6 +47,8 @@ class Evidence:
         return speakers[limit]()
 
     def _size(self, column: str) -> str:
+        if column not in self._flow.series[0]:
+            return "unknown"
         return format_size(self._stretch.summed_median(column))
 
     def _per_round_trip(self, size_bytes: float) -> str:
@@ -170,7 +172,7 @@ class Evidence:
     def _retransmitted(self) -> str:
         count, share = self._stretch.total("retransmits"), self._stretch.retransmit_share
         when = f"From {self._stretch.start_s:g} to {self._stretch.end_s:g} s"
-        return f"{when}, {count:,.0f} segments were sent again ({format_share(share)})."
+        return f"{when}, TCP sent {counted(round(count), 'segment')} again ({format_share(share)})."
 
     def _held_by_cwnd(self) -> str:
         return (
@@ -184,8 +186,8 @@ class Evidence:
         if not share:
             earlier = flow.part(0, stretch.after).total("retransmits")
             return [
-                f"An earlier drop cut cwnd ({earlier:,.0f} segments were sent again), and it "
-                "was still recovering.",
+                f"An earlier drop cut cwnd ({counted(round(earlier), 'segment')} sent again), and "
+                "it was still recovering.",
                 self._held_by_cwnd(),
             ]
         found = [self._retransmitted()]
@@ -215,8 +217,8 @@ class Evidence:
         flow = self._flow
         first, last = (sum(series["cwnd"][index] for series in flow.series) for index in (0, -1))
         return [
-            f"cwnd grew from {format_size(first)} to {format_size(last)} in "
-            f"{flow.edges_s[-1] / flow.min_rtt_s:,.0f} round trips of "
+            f"cwnd went from {format_size(first)} to {format_size(last)} in "
+            f"{counted(round(flow.edges_s[-1] / flow.min_rtt_s), 'round trip')} of "
             f"{format_time(flow.min_rtt_s)}.",
             self._retransmitted(),
         ]

@@ -77,7 +77,7 @@ def has_standing_queue(settled: Stretch) -> bool:
     return queue_delay_s(settled) >= least_s and has_queue(settled)
 
 
-def warnings(flow: Flow, measured: Stretch, settled: Stretch) -> list[str]:
+def warnings(flow: Flow, measured: Stretch, settled: Stretch, has_stalled: bool) -> list[str]:
     found = []
     if measured.throughput_bps > 1.03 * measured.carried_bps:
         found.append(
@@ -92,14 +92,23 @@ def warnings(flow: Flow, measured: Stretch, settled: Stretch) -> list[str]:
         )
     mtu = dig(flow.result, "settings", "json", flow.trial.sender, "mss", "path-mtu")
     if mtu and not flow.trial.loopback and flow.mss_bytes < 0.9 * (mtu - flow.header_bytes):
-        cause = "mss in the spec" if flow.trial.mss_bytes else "the receiver's MTU, or a middlebox"
         found.append(
             f"Segments carried {flow.mss_bytes} bytes, though the MTU of {mtu} on {flow.sender} "
-            f"allows {mtu - flow.header_bytes}; the cause is {cause}."
+            f"allows {mtu - flow.header_bytes}; the cause is {_small_mss_cause(flow, has_stalled)}."
         )
-    if flow.trial.link_bps and not flow.stated_link_bps:
+    if flow.has_old_kernel:
+        host = flow.receiver if "rwnd" in flow.series[0] else flow.sender
         found.append(
-            f"The rate was above the link-rate given, {format_rate(flow.trial.link_bps)}, "
-            "so the verdict does not use it."
+            f"The kernel of {host} is older than Linux 5.4 and reports too little for a full "
+            "verdict; upgrade it."
         )
     return found
+
+
+def _small_mss_cause(flow: Flow, has_stalled: bool) -> str:
+    series = flow.series[0]
+    if has_stalled and flow.mss_bytes < series["mss"][0]:
+        return "the stall, after which TCP tried smaller ones (tcp_mtu_probing)"
+    if max(series.get("rwnd", [math.inf])) <= 2 * (flow.mss_bytes + flow.header_bytes):
+        return "the receiver's small window, since Linux keeps a segment within half of it"
+    return "mss in the spec" if flow.trial.mss_bytes else "the receiver's MTU, or a middlebox"

@@ -10,10 +10,12 @@ from tcptune import Json
 from tcptune.plan import End, Trial
 from tcptune.result.series import Series
 
-#: Ethernet's header, checksum, preamble and gap; then the IP and TCP headers.
-_FRAMING_BYTES = 38
-_HEADER_BYTES = {4: 40, 6: 60}
+#: Ethernet's header, checksum, preamble and inter-frame gap.
+FRAMING_BYTES = 38
+IP_HEADER_BYTES = {4: 20, 6: 40}
+TCP_HEADER_BYTES = 20
 _TIMESTAMP_BYTES = 12
+_SHORTEST_RUN_S = 0.1
 
 
 def quantile(values: Sequence[Any], share: float) -> float:
@@ -46,9 +48,20 @@ class Flow:
         self.is_bbr = result.get("congestion", "").startswith("bbr")
         self.min_rtt_s: float = max(result.get("min-rtt") or result["rtt"], 1e-6)
         self.mss_bytes: int = max(1, self.series[0]["mss"][-1])
-        self.header_bytes = _HEADER_BYTES[result["ip-version"]] + _TIMESTAMP_BYTES
+        self.header_bytes = (
+            IP_HEADER_BYTES[result["ip-version"]] + TCP_HEADER_BYTES + _TIMESTAMP_BYTES
+        )
         self.sender = trial.host(trial.sender)
         self.receiver = trial.host(trial.receiver)
+
+    @property
+    def is_too_short_to_judge(self) -> bool:
+        return self.edges_s[-1] < max(self.min_rtt_s, _SHORTEST_RUN_S)
+
+    @property
+    def has_old_kernel(self) -> bool:
+        """Whether a host leaves out what Linux 5.4 reports."""
+        return not {"rwnd", "out-of-order"} <= self.series[0].keys()
 
     def part(self, first: int, after: int) -> Stretch:
         return Stretch(self, first, after)
@@ -77,7 +90,7 @@ class Flow:
     @cached_property
     def payload_ceiling_bps(self) -> float | None:
         """What is left of the link's rate after every header."""
-        wire_bytes = self.mss_bytes + self.header_bytes + _FRAMING_BYTES
+        wire_bytes = self.mss_bytes + self.header_bytes + FRAMING_BYTES
         return self.link_bps and self.link_bps * self.mss_bytes / wire_bytes
 
 

@@ -13,8 +13,13 @@ RECEIVER_CPU = "receiver-cpu"
 BOTTLENECK = "bottleneck"
 LOSS = "loss"
 REORDERING = "reordering"
+OUTAGE = "outage"
+MTU_BLACK_HOLE = "mtu-black-hole"
 RAMP_UP = "ramp-up"
 INCONCLUSIVE = "inconclusive"
+
+#: The path delivered nothing for a time.
+STALLS = (OUTAGE, MTU_BLACK_HOLE)
 
 #: Completes "The flow was held by ...".
 CAUSES = {
@@ -29,4 +34,6 @@ CAUSES = {
     BOTTLENECK: "a full path",
     LOSS: "packet loss",
     REORDERING: "reordered packets that TCP took for loss",
+    OUTAGE: "an outage and its aftermath",
+    MTU_BLACK_HOLE: "an MTU black hole",
 }

@@ -60,6 +60,7 @@ class PathHistory:
         self._flow = flow
         self._spans = spans
         self._whole = flow.part(0, flow.sample_count)
+        self.has_retransmitted = self._whole.total("retransmits") > 0
         # The first span holds the end of slow start.
         later = spans[1:] or spans or [self._whole]
         self._late = flow.part(later[0].first, flow.sample_count)

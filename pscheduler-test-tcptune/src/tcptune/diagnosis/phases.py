@@ -11,6 +11,7 @@ from typing import NamedTuple
 from tcptune.diagnosis import limits, signs, stream_rules
 from tcptune.diagnosis.flow import Flow, Stretch, dig
 from tcptune.diagnosis.path_rules import PathHistory
+from tcptune.diagnosis.stalls import Stall
 from tcptune.plan import End
 
 _SPAN_S = 0.5
@@ -26,17 +27,35 @@ class Phase(NamedTuple):
     limit: str
 
 
-def judge_phases(flow: Flow) -> tuple[list[Phase], PathHistory]:
-    ramp_end = _ramp_end(flow)
-    spans = _spans(flow, ramp_end)
-    history = PathHistory(flow, spans)
-    ramp = [Phase(flow.part(0, ramp_end), limits.RAMP_UP)] if ramp_end else []
-    return ramp + [Phase(span, _limit(span, history)) for span in spans], history
+def judge_phases(flow: Flow, stalls: list[Stall]) -> tuple[list[Phase], PathHistory]:
+    ramp_end = min([_ramp_end(flow), *(stall.first for stall in stalls)])
+    firsts = [ramp_end, *(stall.after for stall in stalls)]
+    afters = [*(stall.first for stall in stalls), flow.sample_count]
+    pieces = [_spans(flow, *pair) for pair in zip(firsts, afters)]
+    history = PathHistory(flow, [span for spans in pieces for span in spans])
+    phases = [Phase(flow.part(0, ramp_end), limits.RAMP_UP)] if ramp_end else []
+    for stall, spans in zip([None, *stalls], pieces):
+        if stall:
+            phases.append(Phase(flow.part(stall.first, stall.after), stall.limit))
+        for span in spans:
+            limit = _limit(span, history)
+            if stall and phases[-1].limit == stall.limit and _is_recovering(span, limit):
+                limit = stall.limit
+            phases.append(Phase(span, limit))
+    return phases, history
+
+
+def _is_recovering(span: Stretch, limit: str) -> bool:
+    """A stall leaves cwnd at one segment, and on a long path it takes long to grow back."""
+    is_unexplained = limit in (limits.RAMP_UP, limits.LOSS, limits.INCONCLUSIVE)
+    return is_unexplained and not span.total("retransmits")
 
 
 def _ramp_end(flow: Flow) -> int:
     """The number of samples before the rate first nears that of the run's second half."""
     edges_s, count = flow.edges_s, flow.sample_count
+    if flow.is_too_short_to_judge:
+        return count
     rates = map(sum, zip(*(series["throughput"] for series in flow.series)))
     bits = [0.0, *accumulate(rate * (b - a) for rate, a, b in zip(rates, edges_s, edges_s[1:]))]
     late_bps = (bits[-1] - bits[count // 2]) / (edges_s[-1] - edges_s[count // 2])
@@ -45,6 +64,8 @@ def _ramp_end(flow: Flow) -> int:
     # Slow start takes no more than this at any rate; a longer lull has some other cause.
     longest_s = 30 * flow.min_rtt_s + 0.2
     for first in range(int(latest)):
+        if signs.is_overloaded(flow.part(first, first + 1)):
+            return first
         # Over a whole round trip, since a window may arrive as one burst.
         after = min(count, bisect_left(edges_s, edges_s[first] + flow.min_rtt_s, first + 1))
         seconds = max(edges_s[after] - edges_s[first], flow.min_rtt_s)
@@ -54,8 +75,8 @@ def _ramp_end(flow: Flow) -> int:
     return int(latest)
 
 
-def _spans(flow: Flow, first: int) -> list[Stretch]:
-    samples, seconds = flow.sample_count - first, flow.edges_s[-1] - flow.edges_s[first]
+def _spans(flow: Flow, first: int, after: int) -> list[Stretch]:
+    samples, seconds = after - first, flow.edges_s[after] - flow.edges_s[first]
     if not samples:
         return []
     span_s = max(min(_SPAN_S, seconds / 4), _SPAN_ROUND_TRIPS * flow.min_rtt_s)
@@ -68,6 +89,9 @@ def _spans(flow: Flow, first: int) -> list[Stretch]:
 
 def _limit(span: Stretch, history: PathHistory) -> str:
     flow = span.flow
+    # Before Linux 4.10 the rules have too little to go by.
+    if "rwnd-limited-time" not in flow.series[0]:
+        return limits.INCONCLUSIVE
     if limit := _majority([stream_rules.program_limit(flow, one) for one in span.streams]):
         return limit
     if signs.fills_link(span):
@@ -79,6 +103,11 @@ def _limit(span: Stretch, history: PathHistory) -> str:
         limit = history.limit(span)
     elif history.is_full_despite_window(span):
         limit = limits.BOTTLENECK
+    if limit == limits.RAMP_UP and signs.is_overloaded(span):
+        limit = limits.BOTTLENECK
+    may_be_reordering = flow.has_old_kernel and history.has_retransmitted
+    if may_be_reordering and limit in (limits.BOTTLENECK, limits.LOSS):
+        limit = limits.INCONCLUSIVE
     if limit in (None, limits.BOTTLENECK, limits.LOSS, limits.INCONCLUSIVE):
         return _softirq_limit(flow) or limit or limits.INCONCLUSIVE
     return str(limit)

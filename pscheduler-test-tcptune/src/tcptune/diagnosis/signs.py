@@ -10,6 +10,7 @@ from tcptune.diagnosis.stream_rules import is_starved
 #: Less added delay than this may come from the hosts, or from the flow's own bursts.
 QUEUE_FLOOR_S = 0.0015
 _QUEUE_SHARE_OF_RTT = 0.12
+_OVERFLOWING = 0.05
 
 
 def queue_delay_s(stretch: Stretch) -> float:
@@ -36,6 +37,15 @@ def has_queue(stretch: Stretch) -> bool:
     cycle_s = flow.min_rtt_s + (2.5 * least_s if is_bursty else least_s / 2)
     unacked_bytes = sum(mean(one.levels("unacked")) for one in stretch.streams)
     return unacked_bytes * 8 >= cycle_s * sum(one.cruising_bps for one in stretch.streams)
+
+
+def is_overloaded(stretch: Stretch) -> bool:
+    """More queue than a flow on its way up builds, or less of one that overflows."""
+    # Among many streams, most may be starved of fresh RTT samples.
+    rtt_s = quantile([stream.median("rtt") for stream in stretch.streams], 0.9)
+    added_s = rtt_s - stretch.flow.min_rtt_s
+    share = 0.4 if stretch.retransmit_share > _OVERFLOWING else 3
+    return added_s > share * stretch.flow.min_rtt_s + 2 * QUEUE_FLOOR_S
 
 
 def _has_gaps(stretch: Stretch) -> bool:

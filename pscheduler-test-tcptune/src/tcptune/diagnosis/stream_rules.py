@@ -43,7 +43,16 @@ def program_limit(flow: Flow, stream: StreamStretch) -> str | None:
         return limits.SENDER_APPLICATION
     if trial.pacing_bps and rate_bps >= 0.97 * trial.pacing_bps and not _fills_cwnd(stream):
         return limits.PACING
-    return None
+    return _why_idle(flow, stream) if not stream.median("unacked") else None
+
+
+def _why_idle(flow: Flow, stream: StreamStretch) -> str | None:
+    """A very slow stream sends ahead of its rate, and then waits for longer than a stretch."""
+    trial, overall_bps = flow.trial, flow.result["throughput"] / flow.trial.streams
+    if is_starved(flow, stream):
+        has_kept_up = trial.write_bps and overall_bps >= _REACHED * trial.write_bps
+        return limits.SENDER_APPLICATION if has_kept_up else None
+    return limits.PACING if trial.pacing_bps and overall_bps >= trial.pacing_bps else None
 
 
 def cpu_limit(stream: StreamStretch) -> str | None:

@@ -4,14 +4,16 @@ asked rate went: it was never sent, a host dropped it, or the path did."""
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections import Counter
 from statistics import fmean, median
 
 from tcptune import Json
 from tcptune.audit.facts import Facts
-from tcptune.diagnosis import RULES_VERSION, limits
+from tcptune.diagnosis import limits
+from tcptune.diagnosis.flow import FRAMING_BYTES, IP_HEADER_BYTES
+from tcptune.diagnosis.stalls import Stall, udp_stalls
+from tcptune.diagnosis.verdict import Period, Verdict
 from tcptune.plan import End, Trial
-from tcptune.units import GIB, format_rate, format_size, format_time
+from tcptune.units import GIB, counted, format_rate, format_size, format_time
 
 #: Less loss than this, the usual bar for a clean UDP test, limits nothing.
 _LEAST_LOSS = 0.001
@@ -27,7 +29,7 @@ _CLOCK_DRIFT = 1e-4
 _MOST_RANDOM_LOSS = 0.05
 #: The rate to try next, as a share of what arrived.
 _BACK_OFF = 0.95
-_UDP_FRAME_BYTES = {4: 66, 6: 86}
+_UDP_HEADER_BYTES = 8
 
 
 class _Span:
@@ -68,7 +70,8 @@ class _Span:
         # A slow flow's count is lumpy by a datagram for each stream.
         offered_bps = self.offered_bps + self._datagram_bps * self._trial.streams
         unsent = max(0.0, 1 - offered_bps / self.asked_bps)
-        if unsent > max(1 - _KEPT_UP, self.loss):
+        # Where the path drops much of what is sent, sending more would deliver no more.
+        if unsent > max(1 - _KEPT_UP, self.loss) and self.loss <= _MOST_RANDOM_LOSS:
             return self._why_unsent()
         if self.loss < _LEAST_LOSS:
             return limits.SENDER_APPLICATION
@@ -103,9 +106,8 @@ class _Span:
     def _fills_link(self) -> bool:
         speeds = [end["speed"] for end in self._result["interfaces"]["json"].values()]
         link_bps = min(filter(None, [self._trial.link_bps, *speeds]), default=None)
-        frame = (
-            1 + _UDP_FRAME_BYTES[self._result["ip-version"]] / self._result["udp"]["datagram-size"]
-        )
+        header_bytes = IP_HEADER_BYTES[self._result["ip-version"]] + _UDP_HEADER_BYTES
+        frame = 1 + (header_bytes + FRAMING_BYTES) / self._result["udp"]["datagram-size"]
         if link_bps is None or self.offered_bps * frame < link_bps:
             return False
         return bool(self.offered_bps * (1 - self.loss) * frame >= _NEAR_LINK_RATE * link_bps)
@@ -113,57 +115,48 @@ class _Span:
 
 def diagnose_udp(trial: Trial, result: Json) -> Json:
     """For a successful run, with both ends' series."""
-    spans = [interval["summary"] for interval in result["intervals"]["json"]]
-    found = [_Span(trial, result, span["start"], span["end"]).limit() for span in spans]
-    whole = _Span(trial, result, result["omit"], spans[-1]["end"])
-    if whole.limit() == limits.LOSS:
-        # Sparse loss misses some intervals, which is no sign that the path was clean in them.
-        found = [limits.LOSS if one == limits.SENDER_APPLICATION else one for one in found]
-    milliseconds: Counter[str] = Counter()
-    for span, limit in zip(spans, found):
-        if not span["omitted"]:
-            milliseconds[limit] += round((span["end"] - span["start"]) * 1000)
-    total = sum(milliseconds.values())
-    shares = [(limit, part / total) for limit, part in milliseconds.most_common()]
-    limit, share = shares[0]
-    return {
-        "rules-version": RULES_VERSION,
-        "limit": limit,
-        "share": share,
-        "summary": _summary(trial, result, limit, share),
-        "steady-throughput": result["throughput"],
-        "ramp-up-time": 0.0,
-        "advice": _advice(trial, result, limit),
-        "json": {
-            "evidence": _evidence(trial, whole, limit),
-            "shares": [{"limit": name, "share": part} for name, part in shares],
-            "intervals": [
-                {"start": span["start"], "end": span["end"], "limit": name}
-                for span, name in zip(spans, found)
-            ],
-            "figures": {},
-        },
-    }
-
-
-def _summary(trial: Trial, result: Json, limit: str, share: float) -> str:
-    offered = format_rate(result["udp"]["offered-throughput"])
-    rates = f"{format_rate(result['throughput'])} delivered of {offered} offered"
-    if limit == limits.INCONCLUSIVE:
-        return f"{rates}; the evidence singles out no limit for {share:.0%} of the time."
-    cause = limits.CAUSES[limit].format(
-        sender=trial.host(trial.sender), receiver=trial.host(trial.receiver)
+    stalls = udp_stalls(result)
+    whole = _Span(trial, result, result["omit"], result["series"]["json"][0]["time"][-1])
+    verdict = Verdict(trial, result, _periods(trial, result, stalls, whole), stalls)
+    limit, offered = verdict.limit, format_rate(result["udp"]["offered-throughput"])
+    return verdict.document(
+        verdict.summary(
+            f"{format_rate(result['throughput'])} delivered of {offered} offered",
+            "the test's own bandwidth setting" if limit == limits.SENDER_APPLICATION else None,
+        ),
+        _evidence(trial, whole, limit),
+        # Rates that a stall lowered are no guide to the next test.
+        [] if stalls else _advice(trial, result, limit),
+        steady_bps=None if stalls else result["throughput"],
+        ramp_up_s=0.0,
     )
-    if limit == limits.SENDER_APPLICATION:
-        cause = "the test's own bandwidth setting"
-    return f"{rates}, held by {cause} for {share:.0%} of the time."
+
+
+def _periods(trial: Trial, result: Json, stalls: list[Stall], whole: _Span) -> list[Period]:
+    """The intervals, cut where a stall begins or ends."""
+    edges_s = [0.0, *result["series"]["json"][0]["time"]]
+    stalled_s = [(edges_s[stall.first], edges_s[stall.after]) for stall in stalls]
+    ends_s = {interval["summary"]["end"] for interval in result["intervals"]["json"]}
+    cuts_s = sorted({0.0, *ends_s, *(edge for pair in stalled_s for edge in pair)})
+    # Sparse loss misses some intervals, which is no sign that the path was clean in them.
+    is_lossy = not stalls and whole.limit() == limits.LOSS
+    periods = []
+    for start_s, end_s in zip(cuts_s, cuts_s[1:]):
+        if any(first_s <= start_s < last_s for first_s, last_s in stalled_s):
+            limit = limits.OUTAGE
+        else:
+            limit = _Span(trial, result, start_s, end_s).limit()
+        if is_lossy and limit == limits.SENDER_APPLICATION:
+            limit = limits.LOSS
+        periods.append(Period(start_s, end_s, limit))
+    return periods
 
 
 def _evidence(trial: Trial, run: _Span, limit: str) -> list[str]:
     sentences = [
         f"{format_rate(run.asked_bps)} was asked for and {format_rate(run.offered_bps)} sent.",
-        f"Of {run.sent:,} datagrams, {run.lost - run.buffer_drops:,} were lost before the "
-        f"receiver's socket and {run.buffer_drops:,} in it.",
+        f"Of {counted(run.sent, 'datagram')}, {run.lost - run.buffer_drops:,} were lost before "
+        f"the receiver's socket and {run.buffer_drops:,} in it.",
     ]
     if limit in (limits.BOTTLENECK, limits.LOSS, limits.INCONCLUSIVE):
         sentences.append(f"Queues added {format_time(run.queue_s)} to the one-way delay.")

@@ -4,15 +4,24 @@ from __future__ import annotations
 
 from tcptune import Json
 from tcptune.audit import Need, findings
-from tcptune.diagnosis import limits, tcp, udp
+from tcptune.diagnosis import failure, limits, tcp, udp
 from tcptune.diagnosis.flow import dig
 from tcptune.plan import ENDS, End, RateCap, Trial, plan_trial
+from tcptune.result.ends import read_probes, read_start_s
 from tcptune.result.merge import merge
+from tcptune.units import format_time
+
+#: Beyond a round trip. The two ends' samples begin half of one apart.
+_LEAST_CLOCK_GAP_S = 1.0
 
 
 def conclude(trial: Trial, documents: list[object]) -> Json:
     """Merge the source's and the dest's results, and judge the run."""
-    return _judge(trial, merge(trial, documents))
+    result = merge(trial, documents)
+    if "series" in result and (probes := read_probes(documents[0])):
+        result["probes"] = {"json": probes}
+    result["warnings"] += _clock_warnings(trial, documents, result.get("rtt") or 0.0)
+    return _judge(trial, result)
 
 
 def judged(result: Json) -> Json:
@@ -20,9 +29,31 @@ def judged(result: Json) -> Json:
     return _judge(plan_trial(result["spec"]["json"]), result)
 
 
+def _clock_warnings(trial: Trial, documents: list[object], rtt_s: float) -> list[str]:
+    source_s, dest_s = map(read_start_s, documents)
+    if not source_s or not dest_s or abs(dest_s - source_s) < _LEAST_CLOCK_GAP_S + rtt_s:
+        return []
+    return [
+        f"The clock of {trial.host('dest')} is about {format_time(abs(dest_s - source_s))} "
+        f"{'ahead of' if dest_s > source_s else 'behind'} that of {trial.host('source')}; "
+        f"synchronise them. Only start-time depends on it, and is by {trial.host(trial.sender)}."
+    ]
+
+
+def _stall_warnings(diagnosis: Json) -> list[str]:
+    stalled_s = sum(stall["end"] - stall["start"] for stall in diagnosis["json"]["stalls"])
+    if not stalled_s:
+        return []
+    is_hole = any(one["limit"] == limits.MTU_BLACK_HOLE for one in diagnosis["json"]["stalls"])
+    return [
+        f"{'An MTU black hole' if is_hole else 'An outage'} stopped the data for "
+        f"{format_time(stalled_s)}, so the rate may be less than the path carries."
+    ]
+
+
 def _judge(trial: Trial, result: Json) -> Json:
     if not result["succeeded"]:
-        return result
+        return failure.explained(trial, result)
     if cap := dig(result, "settings", "json", trial.sender, "fq-rate", "site-cap"):
         trial = trial.capped(RateCap(cap["rate"], cap["host"]))
     try:
@@ -36,7 +67,9 @@ def _judge(trial: Trial, result: Json) -> Json:
             "There is no verdict, because the samples make no sense; check both hosts' kernels."
         )
         return {**result, "warnings": [*result["warnings"], warning]}
-    result = {**result, "diagnosis": diagnosis}
+    if failure.has_died(result, diagnosis):
+        return failure.explained(trial, result)
+    result, warnings = {**result, "diagnosis": diagnosis}, [*_stall_warnings(diagnosis), *warnings]
     return {
         **result,
         "warnings": list(dict.fromkeys([*result["warnings"], *warnings])),

@@ -25,6 +25,7 @@ _REQUIRED_UDP_RECEIVER_COLUMNS = {
 }
 _LARGEST_USAGE = 1e19
 _MOST_CPUS = 8192
+_MOST_PROBES = 100
 #: The columns in which the kernel may have no value for some samples.
 _GAPPY_COLUMNS = {
     "ssthresh_segments",
@@ -64,6 +65,10 @@ class EndResult(NamedTuple):
     facts: Json | None = None
 
 
+class _KernelTooOld(Exception):
+    """It does not count acknowledged bytes."""
+
+
 def read_end(trial: Trial, end: End, document: object) -> EndResult:
     """Never raises: whatever is missing or malformed becomes that end's error."""
     host = trial.host(end)
@@ -85,10 +90,38 @@ def read_end(trial: Trial, end: End, document: object) -> EndResult:
             measurement=_measurement(trial, end, document["measurement"]),
             facts=_finite(facts) if isinstance(facts, dict) else None,
         )
+    except _KernelTooOld:
+        return EndResult(
+            f"The kernel of {host} is too old to test with; upgrade it to Linux 5.4 or later."
+        )
     except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
         return EndResult(
             f"The result from {host} cannot be read; install the same tcpbench on both hosts."
         )
+
+
+def read_probes(document: Any) -> list[Json]:
+    """What the source's probes of a stalled path found; see `tcptune.diagnosis.stalls`."""
+    try:
+        return [
+            {
+                "time": min(abs(int(one["time_us"])), _LATEST_START_US) / 1e6,
+                "mss": min(abs(int(one["mss_bytes"])), 1 << 16),
+                "passed": None if one["passed"] is None else bool(one["passed"]),
+            }
+            for one in document["measurement"]["probes"][:_MOST_PROBES]
+        ]
+    except (LookupError, TypeError, ValueError, OverflowError):
+        return []
+
+
+def read_start_s(document: Any) -> float | None:
+    """When the end's samples begin, by its own clock."""
+    try:
+        start_us = document["measurement"]["start_unix_us"]
+        return float(start_us / 1e6) if 0 < start_us < _LATEST_START_US else None
+    except (LookupError, TypeError):
+        return None
 
 
 def printable(text: object) -> str:
@@ -105,8 +138,7 @@ def _measurement(trial: Trial, end: End, raw: Json) -> Measurement:
         required = {"datagrams"} if end == trial.sender else _REQUIRED_UDP_RECEIVER_COLUMNS
     else:
         required = _REQUIRED_SENDER_COLUMNS if end == trial.sender else set()
-    for table in tables:
-        _check_table(table, _REQUIRED_COLUMNS | required)
+    tables = [_checked_table(table, _REQUIRED_COLUMNS | required) for table in tables]
     applied = {
         name: printable(value) if name == "congestion" else value
         for name, value in raw["applied"].items()
@@ -126,7 +158,7 @@ def _measurement(trial: Trial, end: End, raw: Json) -> Measurement:
         usage={
             name: float(value)
             for name, value in raw.get("usage", {}).items()
-            if 0 <= value < _LARGEST_USAGE
+            if isinstance(value, (int, float)) and 0 <= value < _LARGEST_USAGE
         },
         cpus=[_cpu_number(cpu) for cpu in placement["cpus"][:_MOST_CPUS]] if placement else None,
         is_pinned=bool(placement.get("pinned")),
@@ -148,17 +180,27 @@ def _cpu_number(value: object) -> int:
     return value
 
 
-def _check_table(table: Table, required: set[str]) -> None:
+def _checked_table(table: Table, required: set[str]) -> Table:
+    """Without the columns that make no sense to this release, which a later one may send."""
     times_us = table["time_us"]
-    if not required <= table.keys() or times_us[:1] != [0] or times_us != sorted(times_us):
+    kept = {name: cells for name, cells in table.items() if _is_sound(name, cells, len(times_us))}
+    if required - table.keys() == {"bytes_acked"}:
+        raise _KernelTooOld
+    if not required <= kept.keys() or times_us[:1] != [0] or times_us != sorted(times_us):
         raise ValueError
-    for name, column in table.items():
-        is_gappy = name in _GAPPY_COLUMNS or name.startswith("bbr_")
+    return kept
+
+
+def _is_sound(name: str, column: Any, length: int) -> bool:
+    is_gappy = name in _GAPPY_COLUMNS or name.startswith("bbr_")
+    try:
         numbers = [cell for cell in column if cell is not None] if is_gappy else column
         # A sum is the quickest check that every cell is an integer of a sane size.
         total = sum(numbers)
-        if len(column) != len(times_us) or not isinstance(total, int) or total.bit_length() > 96:
-            raise ValueError
+    except (TypeError, OverflowError):
+        return False
+    is_sane = isinstance(total, int) and total.bit_length() <= 96 and min(numbers, default=0) >= 0
+    return is_sane and isinstance(column, list) and len(column) == length
 
 
 def _finite(value: Any) -> Any:

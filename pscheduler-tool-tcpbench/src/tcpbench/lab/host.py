@@ -105,11 +105,15 @@ class Host:
             f"The kernel refused {name} = {quoted(value)} on {self.name} ({reason}); {cure}."
         )
 
+    def network_table(self, name: str) -> str:
+        """A file of the host's /proc/net, read without starting a process."""
+        with open(f"/proc/{self._holder.pid}/net/{name}", encoding="ascii") as table:
+            return table.read()
+
     def transmit_drops(self, interface: str) -> int:
         """Packets that the kernel could not hand to the interface."""
-        with open(f"/proc/{self._holder.pid}/net/dev", encoding="ascii") as table:
-            rows = (line.replace(":", " ").split() for line in table)
-            return next(int(row[12]) for row in rows if row[0] == interface)
+        rows = (line.replace(":", " ").split() for line in self.network_table("dev").splitlines())
+        return next(int(row[12]) for row in rows if row[0] == interface)
 
     def _unavailable(self, action: str, complaint: str) -> LabUnavailable:
         cure = (

@@ -84,6 +84,13 @@ class Lab:
         """The value in `host`, with single spaces between its parts."""
         return self._host(host).sysctl(name)
 
+    def network_table(self, host: str, name: str) -> str:
+        """A file of the host's /proc/net."""
+        return self._host(host).network_table(name)
+
+    def namespace_file(self, host: str) -> str:
+        return self._host(host).namespace_file
+
     def set_sysctl(self, host: str, name: str, value: str) -> None:
         """Set a sysctl in `host`. One that belongs to the whole machine is a `UserError`."""
         self._host(host).set_sysctl(name, value)

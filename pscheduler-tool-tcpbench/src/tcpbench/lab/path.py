@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tcpbench.lab.sysctl import check_setting
+from tcptune.diagnosis.flow import FRAMING_BYTES
 from tcptune.errors import UserError, quoted
 from tcptune.units import GIB, KIB
 
-#: Ethernet's header, checksum, preamble and inter-frame gap.
-FRAMING_BYTES = 38
+__all__ = ["FRAMING_BYTES", "Path"]
 
 _SHALLOWEST_DEFAULT_QUEUE_S = 0.005
 _SHALLOWEST_DEFAULT_QUEUE_PACKETS = 32

@@ -1,0 +1,180 @@
+"""Times in which the path delivered nothing at all: outages and MTU black holes.
+
+A stall is no sign of steady loss or of a small window, so the other rules must not see it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from tcptune import Json
+from tcptune.diagnosis import limits
+from tcptune.diagnosis.flow import Flow, Stretch
+from tcptune.diagnosis.probes import BlackHole, Probes
+from tcptune.diagnosis.signs import loss_events
+from tcptune.plan import Trial
+from tcptune.units import format_time
+
+_SHORTEST_S = 0.45
+_SHORTEST_ROUND_TRIPS = 3
+_LEAST_RTO_S = 0.2
+#: The kernel's congestion state after a timeout.
+_TIMED_OUT = 4
+#: How often a run's own rate of loss may be expected to fake a stall.
+_BY_CHANCE = 0.02
+#: A flow this slow may fall silent by itself.
+_LEAST_MISSED_DATAGRAMS = 20
+_MISHAPS = ("retransmits", "bytes-retransmitted", "dsacks", "reorderings", "out-of-order")
+
+
+class Stall(NamedTuple):
+    start_s: float
+    end_s: float
+    #: Its samples, and those of the repair that followed.
+    first: int
+    after: int
+    #: Whether the run ended in it.
+    is_final: bool
+    hole: BlackHole | None = None
+
+    @property
+    def limit(self) -> str:
+        return limits.MTU_BLACK_HOLE if self.hole else limits.OUTAGE
+
+    @property
+    def seconds(self) -> float:
+        return self.end_s - self.start_s
+
+    def remark(self) -> str:
+        cause = "An MTU black hole" if self.hole else "An outage"
+        return f"{cause} stopped the data for {format_time(self.seconds)}."
+
+    def evidence(self, stall_count: int) -> list[str]:
+        others = f", the worst of {stall_count} stalls" if stall_count > 1 else ""
+        found = [f"Nothing was delivered from {self.start_s:g} to {self.end_s:g} s{others}."]
+        if self.hole:
+            found.append(f"New connections showed that {self.hole.sizes()}.")
+        if self.hole and not self.is_final:
+            found.append("The flow came back, as it does when TCP falls back to smaller segments.")
+        return found
+
+    def advice(self, trial: Trial) -> list[Json]:
+        if not self.hole:
+            text = (
+                "Test again, since no setting on these hosts caused the stall. If it recurs, look "
+                "along the path for a flapping link or a change of route at that time."
+            )
+            return [{"text": text}]
+        hole = self.hole
+        return [
+            {
+                "text": f"Set mss to {hole.mss_bytes}, which the path was seen to carry.",
+                "spec": {"mss": hole.mss_bytes},
+            },
+            {
+                "text": f"Mend the path from {trial.host(trial.sender)}: find the hop whose MTU is "
+                f"below {hole.vanishing_bytes} (`tracepath`), and raise it or let its ICMP "
+                "message 'packet too big' through."
+            },
+        ]
+
+
+def tcp_stalls(flow: Flow) -> list[Stall]:
+    """Where every stream retransmitted in vain, more often than the run's loss explains."""
+    arrivals = _summed(flow.result, "bytes-acked", "out-of-order")
+    gaps = [flow.part(*gap) for gap in _gaps(flow.edges_s, arrivals)]
+    gaps = [gap for gap in gaps if _has_timed_out(gap)]
+    if not gaps:
+        return []
+    whole = flow.part(0, flow.sample_count)
+    events = 1 + max(0.0, loss_events(whole) - sum(map(loss_events, gaps)))
+    loss = min(1.0, events / (10 + whole.total("bytes-acked") / flow.mss_bytes))
+    stalls: list[Stall] = []
+    for gap in gaps:
+        if events * loss ** _tries(gap) <= _BY_CHANCE:
+            hole = Probes(flow.result, gap.start_s, gap.end_s).black_hole()
+            is_final = gap.after == flow.sample_count
+            if stalls:
+                stalls[-1] = stalls[-1]._replace(after=min(stalls[-1].after, gap.first))
+            after = _repair_end(flow, gap.after)
+            stalls.append(Stall(gap.start_s, gap.end_s, gap.first, after, is_final, hole))
+    return stalls
+
+
+def udp_stalls(result: Json) -> list[Stall]:
+    edges_s = [0.0, *result["series"]["json"][0]["time"]]
+    arrivals, lost = _summed(result, "datagrams-received", "socket-drops"), _summed(result, "lost")
+    gaps = list(_gaps(edges_s, arrivals))
+    flowing_s = edges_s[-1] - sum(edges_s[after] - edges_s[first] for first, after in gaps)
+    per_second = sum(arrivals) / max(flowing_s, edges_s[1])
+    stalls: list[Stall] = []
+    for first, after in gaps:
+        missed = min(per_second * (edges_s[after] - edges_s[first]), sum(lost[first:after]))
+        if missed >= _LEAST_MISSED_DATAGRAMS:
+            # The samples on either side lost some of their datagrams to it.
+            rows = max(first - 1, stalls[-1].after if stalls else 0), min(after + 1, len(lost))
+            stalls.append(Stall(edges_s[first], edges_s[after], *rows, after == len(lost)))
+    return stalls
+
+
+def final_silence(result: Json) -> Stall | None:
+    """The end of a failed run, from its last delivery on."""
+    edges_s = [0.0, *result["series"]["json"][0]["time"]]
+    rates = _summed(result, "throughput")
+    first = max((row + 1 for row, rate in enumerate(rates) if rate), default=0)
+    if first == len(rates):
+        return None
+    hole = Probes(result, edges_s[first], math.inf).black_hole()
+    return Stall(edges_s[first], edges_s[-1], first, len(rates), True, hole)
+
+
+def without_mishaps(flow: Flow, stalls: list[Stall]) -> Flow:
+    """The run as if no segment had been sent again for these stalls."""
+    if not stalls:
+        return flow
+    streams = [dict(series) for series in flow.series]
+    for series in streams:
+        for name in series.keys() & _MISHAPS:
+            column = series[name] = list(series[name])
+            for stall in stalls:
+                # The first tries may share a sample with the last delivery.
+                first = max(0, stall.first - 1)
+                column[first : stall.after] = [0] * (stall.after - first)
+    return Flow(flow.trial, {**flow.result, "series": {"json": streams}})
+
+
+def _summed(result: Json, *columns: str) -> list[float]:
+    """For each sample, over all streams."""
+    present = (one[name] for one in result["series"]["json"] for name in columns if name in one)
+    return list(map(sum, zip(*present)))
+
+
+def _gaps(edges_s: list[float], arrivals: list[float]) -> Iterator[tuple[int, int]]:
+    first = 0
+    for has_arrivals, samples in groupby(arrivals, bool):
+        after = first + len(list(samples))
+        if not has_arrivals and edges_s[after] - edges_s[first] >= _SHORTEST_S:
+            yield first, after
+        first = after
+
+
+def _has_timed_out(gap: Stretch) -> bool:
+    is_long = gap.seconds >= _SHORTEST_ROUND_TRIPS * gap.typical("rtt")
+    return is_long and any(_TIMED_OUT in one.counts("congestion-state") for one in gap.streams)
+
+
+def _tries(gap: Stretch) -> float:
+    """Each timeout is twice as long as the one before."""
+    most = math.log2(1 + gap.seconds / _LEAST_RTO_S) + 1
+    return sum(min(most, one.total("retransmits")) for one in gap.streams)
+
+
+def _repair_end(flow: Flow, first: int) -> int:
+    """The sample after the one in which the last stream had sent everything again."""
+    for row in range(first, flow.sample_count):
+        if all(series["congestion-state"][row] != _TIMED_OUT for series in flow.series):
+            return row + 1
+    return flow.sample_count
