@@ -1,17 +1,9 @@
-import tempfile
-from pathlib import Path
-
 import pytest
 
 from support.lab import running_lab
-from support.plugins import Plugins
+from support.plugins import plugins
 
-
-@pytest.fixture(scope="session")
-def plugins():
-    # Not pytest's own folder, which other users cannot enter.
-    with tempfile.TemporaryDirectory() as root:
-        yield Plugins(Path(root))
+__all__ = ["lab", "plugins"]
 
 
 @pytest.fixture

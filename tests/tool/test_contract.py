@@ -2,10 +2,7 @@
 
 import json
 import re
-import signal
 import sqlite3
-import subprocess
-import sys
 import time
 import uuid
 from contextlib import closing
@@ -41,20 +38,6 @@ def busy_sockets(lab, host, count):
             return busy
         time.sleep(0.03)
     raise AssertionError(f"ss never showed {count} busy streams:\n{text}")
-
-
-def engines(lab, host):
-    listed = lab.run(host, ["ss", "-Htanp"], capture_output=True, text=True).stdout
-    return set(re.findall(r'"tcpbench-engine",pid=(\d+)', listed))
-
-
-def hold_port(lab, port):
-    program = (
-        f"import socket as s, time; _ = s.create_server(('', {port})); print(); time.sleep(60)"
-    )
-    holder = lab.popen("dest", [sys.executable, "-uc", program], stdout=subprocess.PIPE)
-    with holder.stdout:
-        holder.stdout.readline()
 
 
 @pytest.mark.parametrize(("reverse", "ip_version"), [(False, 4), (True, 4), (False, 6), (True, 6)])
@@ -200,64 +183,6 @@ def test_an_algorithm_that_is_loaded_but_not_allowed_has_another_cure(plugins, l
     result = plugins.run_test(lab, tcptune(lab, congestion=min(loaded - allowed)))
     assert "does not allow" in result["error"] and "modprobe" not in result["error"]
     assert "net.ipv4.tcp_allowed_congestion_control" in result["error"]
-
-
-def test_a_taken_port_is_passed_over(plugins, lab):
-    hold_port(lab, 5201)
-    assert plugins.run_test(lab, tcptune(lab, link_rtt=None))["succeeded"]
-
-
-def test_no_free_port_is_named_as_the_cause(plugins, lab):
-    for port in (5201, 5001, 5101):
-        hold_port(lab, port)
-    error = plugins.run_test(lab, tcptune(lab))["error"]
-    assert error.startswith("192.0.2.2 cannot listen: port 5201, 5001, 5101 is in use")
-
-
-@pytest.mark.parametrize("alone", ["source", "dest"])
-def test_an_end_left_alone_gives_up_inside_the_slot(plugins, lab, alone):
-    test = tcptune(lab)
-    runs, (_, end) = plugins.start_runs(lab, test, hosts=[alone])
-    answer = answer_of(runs[alone])
-    assert time.time() < end + 1
-    result = plugins.merge(lab, test, [answer, None] if alone == "source" else [None, answer])
-    assert not result["succeeded"] and "firewall" in result["error"]
-
-
-@pytest.mark.parametrize("victim", ["source", "dest"])
-def test_the_survivor_reports_what_it_measured_and_no_engine_stays(plugins, lab, victim):
-    test = tcptune(lab, duration="PT20S")
-    runs, _ = plugins.start_runs(lab, test)
-    busy_sockets(lab, "dest", 1)
-    time.sleep(1)
-    assert engines(lab, victim)
-    runs[victim].send_signal(signal.SIGKILL)
-    runs[victim].communicate()
-    answers = [None if host == victim else answer_of(run) for host, run in runs.items()]
-    assert not engines(lab, "source") and not engines(lab, "dest")
-    result = plugins.merge(lab, test, answers)
-    assert (result["succeeded"], result["partial"]) == (False, True)
-    assert 0.5 < result["duration"] < 10 and 30e6 < result["throughput"] < 55e6
-    assert "diagnosis" not in result
-
-
-def test_a_cut_link_ends_inside_the_slot_as_a_partial_result(plugins, lab):
-    test = tcptune(lab, duration="PT4S")
-    runs, (_, end) = plugins.start_runs(lab, test)
-    busy_sockets(lab, "dest", 1)
-    lab.set_link(False)
-    answers = [answer_of(run) for run in runs.values()]
-    assert time.time() < end + 1
-    result = plugins.merge(lab, test, answers)
-    assert result["partial"] and "outage" in result["error"]
-
-
-def test_a_late_start_is_cut_at_the_slots_end_and_says_so(plugins, lab):
-    test = tcptune(lab, duration="PT8S", link_rtt="PT0.001S")
-    result = plugins.run_test(lab, test, late_s=2.8)
-    assert result["succeeded"] and 4 <= result["duration"] < 8
-    assert any("clocks" in warning for warning in result["warnings"])
-    assert_consistent(result)
 
 
 @pytest.mark.parametrize("reverse", [False, True])

@@ -1,0 +1,115 @@
+"""The link cut, and connections reset or forgotten by a middlebox."""
+
+import time
+
+import pytest
+
+from support.results import assert_consistent
+from support.scene import FRONTS, RATE_BPS, assert_failed, assert_whole, staged
+from tcpbench.lab.path import Path
+from tcptune.result.conclude import judged
+
+FULL_PATH = Path(rtt_s=0.04, rate_bps=10e6)
+
+
+def cut_for(scene, seconds):
+    scene.await_data()
+    time.sleep(1.5)
+    scene.lab.set_link(False)
+    if seconds:
+        time.sleep(seconds)
+        scene.lab.set_link(True)
+
+
+@pytest.mark.parametrize(
+    ("front", "fields"),
+    [("plugins", {}), ("plugins", {"reverse": True, "udp": True}), ("command", {"reverse": True})],
+)
+def test_a_cut_link_ends_as_a_partial_result(plugins, front, fields):
+    with staged(plugins, front) as scene:
+        scene.start(duration="PT5S", **fields)
+        cut_for(scene, None)
+        result = scene.result()
+        assert_failed(result, "outage")
+        assert result["partial"] and "MTU" not in result["error"]
+        if front == "command":
+            scene.lab.set_link(True)
+            scene.assert_serves_again()
+
+
+@pytest.mark.parametrize(
+    ("cut_s", "probing", "fields"),
+    [
+        (1, 0, {"congestion": "reno", "bandwidth": None}),
+        (2, 0, {"bandwidth": None, "reverse": True, "parallel": 4}),
+        # After three seconds the kernel shrinks its segments, as it would for a black hole.
+        (3.5, 1, {"congestion": "reno", "bandwidth": None}),
+        (2, 0, {"udp": True}),
+    ],
+)
+def test_a_restored_link_is_an_outage_and_not_loss(plugins, cut_s, probing, fields):
+    with staged(plugins, path=FULL_PATH) as scene:
+        scene.lab.set_sysctl("source", "net.ipv4.tcp_mtu_probing", str(probing))
+        scene.start(duration=f"PT{5 + 2 * cut_s:g}S", **fields)
+        cut_for(scene, cut_s)
+        result = scene.result()
+    assert result["succeeded"], result["error"]
+    assert_consistent(result)
+    assert judged(result) == result
+    diagnosis = result["diagnosis"]
+    (stall,) = diagnosis["json"]["stalls"]
+    # TCP notices the link's return only at its next timeout.
+    assert stall["limit"] == "outage" and cut_s - 0.3 < stall["end"] - stall["start"]
+    assert "outage" in diagnosis["summary"] and "An outage" in " ".join(result["warnings"])
+    assert diagnosis["limit"] in ("outage", "bottleneck", "sender-application")
+    assert not any("sysctl" in one or "BBR" in one["text"] for one in diagnosis["advice"])
+
+
+def test_heavy_loss_is_no_outage(plugins):
+    with staged(plugins, path=Path(rtt_s=0.02, loss=0.15)) as scene:
+        result = scene.test(duration="PT5S", congestion="reno", bandwidth=None)
+    assert result["diagnosis"]["limit"] == "loss"
+
+
+@pytest.mark.parametrize(("front", "host"), [("plugins", "source"), ("command", "dest")])
+def test_one_stream_reset(plugins, front, host):
+    with staged(plugins, front) as scene:
+        scene.start(duration="PT20S", parallel=3, reverse=front == "command")
+        scene.await_data()
+        time.sleep(1)
+        side = "sport" if host == "source" else "dport"
+        scene.shell(host, f"ss -K -t {side} = :{scene.client_ports()[1][1]}")
+        result = scene.result()
+        assert_failed(result, "lost a data connection", "firewall")
+        assert 0.8 < result["throughput"] / (3 * RATE_BPS) < 1.1
+        if front == "command":
+            scene.assert_serves_again()
+
+
+@pytest.mark.parametrize("front", FRONTS)
+@pytest.mark.parametrize("action", ["drop", "reject with tcp reset"])
+def test_the_control_connection_lost_while_data_flows(plugins, front, action):
+    with staged(plugins, front) as scene:
+        scene.start(duration="PT6S", reverse=action != "drop")
+        scene.await_data()
+        time.sleep(1)
+        port, _ = scene.client_ports()
+        for host, side in (("dest", "sport"), ("source", "dport")):
+            scene.filter(host, f"tcp {side} {port} tcp flags & rst == 0 {action}")
+        result = scene.result()
+        if (front, action) == ("plugins", "drop"):
+            # Each end keeps its own result, and the server collects both.
+            assert_whole(result, 6)
+        else:
+            assert_failed(result, "firewall", "connection")
+            assert 0.8 < result["throughput"] / RATE_BPS < 1.1
+        if front == "command":
+            scene.assert_serves_again()
+
+
+def test_streams_that_a_firewall_forgets_are_a_failure(plugins):
+    with staged(plugins) as scene:
+        scene.start(duration="PT6S")
+        scene.await_data()
+        scene.filter("dest", f"tcp sport {scene.client_ports()[1][0]} drop")
+        assert_failed(scene.result(), "No data from 192.0.2.1", "firewall or gateway")
