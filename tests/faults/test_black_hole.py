@@ -42,7 +42,7 @@ def test_it_is_named_and_the_advice_works(plugins, front, reverse, ip_version, p
         assert advised_mss(result) == mss and f"--mss {mss}" in result["error"]
         cured = scene.test(**fields, mss=mss, bandwidth=1_000_000)
         assert_whole(cured, 2, 1_000_000)
-        assert cured["diagnosis"]["json"]["stalls"] == []
+        assert "stalls" not in cured["diagnosis"]["json"] and "probes" not in cured
 
 
 @pytest.mark.parametrize(("reverse", "ip_version"), [(False, 6), (True, 4)])

@@ -5,6 +5,7 @@
 //! They prove the session key like any stream; a listener that does not know them hangs up.
 
 use std::net::TcpStream;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -21,9 +22,10 @@ use crate::tcp_info::{field, TcpInfo};
 /// Half a jumbo frame, Ethernet, two usual tunnels, and the least of IPv6 and of IPv4.
 const MTUS_BYTES: [u32; 6] = [4000, 1500, 1440, 1400, 1280, 576];
 const TIMESTAMP_BYTES: u32 = 12;
-/// No stream has this number.
-const PROBE_NUMBER: usize = 1 << 30;
 const MOST_ROUNDS: usize = 8;
+const ROUND_SIZE: usize = MTUS_BYTES.len() + 1;
+/// Each probe of a trial has a stream number of its own, which no stream has.
+pub const NUMBERS: Range<usize> = 1 << 30..(1 << 30) + MOST_ROUNDS * ROUND_SIZE;
 /// Time to repeat a lost SYN.
 const WAIT_FOR_ANY: Duration = Duration::from_millis(1800);
 /// Time to repeat a lost segment twice.
@@ -42,6 +44,7 @@ pub struct Finding {
 
 struct Probe {
     socket: Socket,
+    number: usize,
     finding: Finding,
 }
 
@@ -99,17 +102,18 @@ impl<'a> Probes<'a> {
         let is_stuck = sender.retransmits > self.mark.retransmits && stalled >= 2 * self.rtt;
         if is_stuck && self.round.is_none() && self.rounds_begun < MOST_ROUNDS {
             self.mark = sender;
+            let numbers = NUMBERS.skip(self.rounds_begun * ROUND_SIZE);
             self.rounds_begun += 1;
-            let dial = |&mss_bytes: &u32| self.dial(control, sender.time_us, mss_bytes);
+            let dial = |(number, &mss_bytes)| self.dial(control, number, mss_bytes);
             // Probes that cannot be made cost the trial nothing but their finding.
-            let probes = self.sizes_bytes.iter().map(dial).collect::<Result<Vec<_>>>();
+            let probes = numbers.zip(&self.sizes_bytes).map(dial).collect::<Result<Vec<_>>>();
             let ends_at = Instant::now() + WAIT_FOR_ANY + ROUND_TRIPS * self.rtt;
             self.round =
                 probes.ok().filter(|all| !all.is_empty()).map(|probes| Round { probes, ends_at });
         }
     }
 
-    fn dial(&self, control: &Control, time_us: u64, mss_bytes: u32) -> Result<Probe> {
+    fn dial(&self, control: &Control, number: usize, mss_bytes: u32) -> Result<Probe> {
         let (mut local, remote) = (control.local, control.peer);
         local.set_port(0);
         let socket = sockets::configured(&self.plan.socket, remote)?;
@@ -120,7 +124,8 @@ impl<'a> Probes<'a> {
         socket.bind(&local.into())?;
         // A connection that fails is one that never takes its greeting.
         let _ = socket.connect(&sockets::labelled(remote, self.plan.socket.flow_label).into());
-        Ok(Probe { socket, finding: Finding { time_us, mss_bytes, passed: None } })
+        let finding = Finding { time_us: self.mark.time_us, mss_bytes, passed: None };
+        Ok(Probe { socket, number, finding })
     }
 
     pub fn is_under_way(&self) -> bool {
@@ -145,12 +150,12 @@ impl<'a> Probes<'a> {
     }
 
     pub fn is_probe(&self, body: Body) -> bool {
-        !self.plan.udp && body == stream_body(self.plan.trial, PROBE_NUMBER)
+        !self.plan.udp && { NUMBERS }.any(|number| body == stream_body(self.plan.trial, number))
     }
 
     /// The listener's part.
     pub fn answer(&mut self, socket: TcpStream) {
-        if self.answered.len() < MOST_ROUNDS * (MTUS_BYTES.len() + 1) {
+        if self.answered.len() < NUMBERS.len() {
             let socket = Socket::from(socket);
             if self.plan.role == Role::Sender {
                 send_segments(&socket);
@@ -163,7 +168,7 @@ impl<'a> Probes<'a> {
 impl Probe {
     fn attend(&mut self, plan: &Plan, control: &Control) {
         if self.finding.passed.is_none() {
-            let body = stream_body(plan.trial, PROBE_NUMBER);
+            let body = stream_body(plan.trial, self.number);
             let greeting = Greeting::unsigned(control.version, purpose::STREAM, &body);
             if self.socket.send(&greeting.signed(control.session_key()).0).is_err() {
                 return;

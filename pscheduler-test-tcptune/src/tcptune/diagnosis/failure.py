@@ -20,7 +20,7 @@ def has_died(result: Json, diagnosis: Json) -> bool:
     return final_silence(result) is not None and any(
         stall["limit"] == limits.MTU_BLACK_HOLE
         or end_s - stall["start"] > _MOST_SILENT_SHARE * result["duration"]
-        for stall in diagnosis["json"]["stalls"]
+        for stall in diagnosis["json"].get("stalls", ())
         if stall["end"] == end_s
     )
 

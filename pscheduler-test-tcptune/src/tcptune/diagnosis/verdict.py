@@ -63,6 +63,7 @@ class Verdict:
             cures = worst.advice(self._trial)
             advice = [*cures, *advice] if worst.hole else [*advice, *cures]
         spans = [interval["summary"] for interval in self._result["intervals"]["json"]]
+        stalls = [{"start": s.start_s, "end": s.end_s, "limit": s.limit} for s in self._stalls]
         return {
             "rules-version": RULES_VERSION,
             "limit": self.limit,
@@ -79,10 +80,7 @@ class Verdict:
                     for start, end in ((span["start"], span["end"]) for span in spans)
                 ],
                 "figures": figures or {},
-                "stalls": [
-                    {"start": one.start_s, "end": one.end_s, "limit": one.limit}
-                    for one in self._stalls
-                ],
+                **({"stalls": stalls} if stalls else {}),
             },
         }
 

@@ -41,10 +41,10 @@ def _clock_warnings(trial: Trial, documents: list[object], rtt_s: float) -> list
 
 
 def _stall_warnings(diagnosis: Json) -> list[str]:
-    stalled_s = sum(stall["end"] - stall["start"] for stall in diagnosis["json"]["stalls"])
-    if not stalled_s:
+    if not (stalls := diagnosis["json"].get("stalls")):
         return []
-    is_hole = any(one["limit"] == limits.MTU_BLACK_HOLE for one in diagnosis["json"]["stalls"])
+    stalled_s = sum(stall["end"] - stall["start"] for stall in stalls)
+    is_hole = any(one["limit"] == limits.MTU_BLACK_HOLE for one in stalls)
     return [
         f"{'An MTU black hole' if is_hole else 'An outage'} stopped the data for "
         f"{format_time(stalled_s)}, so the rate may be less than the path carries."
