@@ -1,5 +1,6 @@
 //! UDP trials: opening the flows, and the programs at their two ends.
 
+mod arrivals;
 pub mod flows;
 mod header;
 pub mod ledger;
@@ -7,7 +8,7 @@ mod pacer;
 pub mod receiver;
 pub mod sender;
 
-pub use header::Token;
+pub use header::{Header, Token};
 
 // From linux/udp.h.
 const UDP_SEGMENT: i32 = 103;

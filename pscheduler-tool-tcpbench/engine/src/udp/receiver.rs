@@ -7,6 +7,7 @@ use libc::{SOL_SOCKET, SOL_UDP, SO_RXQ_OVFL, SO_TIMESTAMPNS};
 use rustix::event::epoll::EventFlags;
 use socket2::Socket;
 
+use super::arrivals::ArrivalClock;
 use super::header::Token;
 use super::ledger::Ledger;
 use super::UDP_GRO;
@@ -52,6 +53,7 @@ pub struct Receiver {
     /// Also of datagrams that are not the test's, or not new.
     arrived_bytes: u64,
     ledger: Ledger,
+    clock: ArrivalClock,
     tally: Tally,
     speedometer: Speedometer,
     peak_bytes_per_second: f64,
@@ -66,7 +68,8 @@ impl Receiver {
         for (index, datagram) in datagrams.enumerate() {
             let Some(header) = self.token.read(datagram) else { continue };
             if index == 0 {
-                self.ledger.note_arrival(header, message.arrived_ns, message.socket_drops);
+                let arrived_ns = message.arrived_ns.and_then(|stamp| self.clock.steady_ns(stamp));
+                self.ledger.note_arrival(header, arrived_ns, message.socket_drops);
             }
             if self.ledger.count(header.number) {
                 self.tally.bytes += datagram.len() as u64;
@@ -88,6 +91,7 @@ impl Program for Receiver {
             cap: Cap::new(plan),
             arrived_bytes: 0,
             ledger: Ledger::new(MOST_GAPS / plan.streams),
+            clock: ArrivalClock::default(),
             tally: Tally::default(),
             speedometer: Speedometer::default(),
             peak_bytes_per_second: 0.0,
@@ -117,10 +121,15 @@ impl Program for Receiver {
         let room = self.messages_per_call;
         let slots = tray.bytes.chunks_mut(MESSAGE_BYTES).take(room);
         if unless_blocked(sys::receive_datagrams(socket, slots, &mut tray.messages))?.is_none() {
+            self.clock.note_empty_socket();
             return Ok(Step::Blocked);
         }
+        self.clock.look_for_step();
         for (message, slot) in tray.messages.iter().zip(tray.bytes.chunks(MESSAGE_BYTES)) {
             self.count(message, &slot[..message.length]);
+        }
+        if tray.messages.len() < room {
+            self.clock.note_empty_socket();
         }
         self.tally.calls += 1;
         self.cap.iter().try_for_each(|cap| cap.check(self.arrived_bytes, now))?;
