@@ -8,6 +8,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -34,6 +35,23 @@ pub enum Frame {
     Progress(Progress),
     /// Each end sends exactly one for each trial.
     End { trial: u32, fault: Option<Fault> },
+    /// A kind that a later release added. It is passed over.
+    #[serde(skip)]
+    Unknown,
+}
+
+/// Tells a frame of an unknown kind from a known one that is malformed.
+#[derive(Deserialize)]
+struct KnownKinds {
+    #[serde(alias = "ready", alias = "go", alias = "progress", alias = "end")]
+    note: Option<IgnoredAny>,
+}
+
+fn parse(json: &[u8]) -> Result<Frame> {
+    serde_json::from_slice(json).or_else(|_| match serde_json::from_slice(json) {
+        Ok(KnownKinds { note: None }) => Ok(Frame::Unknown),
+        _ => Err(Kind::Protocol.because("a frame of an unknown form")),
+    })
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,29 +61,32 @@ pub enum Side {
 }
 
 /// Frames to bytes and back, with no I/O.
-struct Codec {
+pub struct Codec {
     key: Key,
     side: Side,
     frames_sent: u64,
     frames_received: u64,
-    inbox: Vec<u8>,
+    pub inbox: Vec<u8>,
 }
 
 impl Codec {
-    fn new(key: Key, side: Side) -> Self {
+    pub fn new(key: Key, side: Side) -> Self {
         Self { key, side, frames_sent: 0, frames_received: 0, inbox: Vec::new() }
     }
 
     fn encode(&mut self, frame: &Frame) -> Vec<u8> {
-        let json = serde_json::to_vec(frame).expect("frames have string keys only");
+        self.seal(&serde_json::to_vec(frame).expect("frames have string keys only"))
+    }
+
+    pub fn seal(&mut self, json: &[u8]) -> Vec<u8> {
         let from_lead = [u8::from(self.side == Side::Lead)];
-        let tag = self.key.tag(&[&from_lead, &self.frames_sent.to_be_bytes(), &json]);
+        let tag = self.key.tag(&[&from_lead, &self.frames_sent.to_be_bytes(), json]);
         self.frames_sent += 1;
-        [&(json.len() as u32).to_be_bytes()[..], &json, &tag].concat()
+        [&(json.len() as u32).to_be_bytes()[..], json, &tag].concat()
     }
 
     /// Takes the first frame out of the inbox, if all of it is there.
-    fn decode(&mut self) -> Result<Option<Frame>> {
+    pub fn decode(&mut self) -> Result<Option<Frame>> {
         let Some((length, rest)) = self.inbox.split_first_chunk::<LENGTH_BYTES>() else {
             return Ok(None);
         };
@@ -85,8 +106,7 @@ impl Codec {
         if !self.key.verifies(&[&from_lead, &self.frames_received.to_be_bytes(), json], tag) {
             return Err(Kind::Protocol.because("a frame with a wrong signature"));
         }
-        let frame = serde_json::from_slice(json)
-            .map_err(|_| Kind::Protocol.because("a frame of an unknown form"))?;
+        let frame = parse(json)?;
         self.frames_received += 1;
         self.inbox.drain(..LENGTH_BYTES + length + TAG_BYTES);
         Ok(Some(frame))
@@ -228,5 +248,7 @@ mod tests {
         let json = r#"{"end":{"trial":3,"new":1,"fault":{"kind":"novel","detail":"x"}}}"#;
         let Frame::End { trial, fault } = serde_json::from_str(json).unwrap() else { panic!() };
         assert_eq!((trial, fault), (3, Some(Kind::System.because("x"))));
+        assert!(matches!(parse(br#"{"novel":{"trial":3}}"#), Ok(Frame::Unknown)));
+        assert!(parse(br#"{"go":{"trial":"3"}}"#).is_err());
     }
 }

@@ -20,7 +20,7 @@ use crate::plan::Plan;
 use crate::progress::Progress;
 use crate::tcp_info::{field, TcpInfo};
 use crate::wait::{self, after_ms};
-use crate::{dial, trial};
+use crate::{dial, note, trial};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -183,11 +183,7 @@ impl Engine {
         while Instant::now() < deadline {
             let pending_bytes = control.pending_bytes();
             match control.receive(deadline.min(Instant::now() + LONGEST_STALL))? {
-                // JSON may have line breaks between its tokens, and an event is one line.
-                Some(Frame::Note(note)) => {
-                    return RawValue::from_string(note.get().replace(['\n', '\r'], " "))
-                        .map_err(|_| Kind::Protocol.because("a malformed note"))
-                }
+                Some(Frame::Note(note)) => return note::checked(&note),
                 None if control.pending_bytes() == pending_bytes => break,
                 _ => {}
             }
@@ -196,7 +192,11 @@ impl Engine {
     }
 
     fn run_trial(&mut self, plan: &Plan) -> Result<Event> {
-        let peer = Peer::new(plan, linked(&mut self.control)?, self.gate.as_mut());
+        let control = linked(&mut self.control)?;
+        if let Some(gate) = &mut self.gate {
+            gate.expect(plan, control.peer.ip());
+        }
+        let peer = Peer::new(plan, control, self.gate.as_mut());
         let report = trial::run(plan, peer);
         // A port lost in this instant shows at the next wait; the samples matter more now.
         if self.gate.as_mut().is_some_and(|gate| gate.listen_at_home().is_err()) {

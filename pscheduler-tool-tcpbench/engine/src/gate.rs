@@ -1,24 +1,30 @@
 //! The listening port. Strangers get bounded bytes, time and memory here, and block nobody.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFd;
+use rustix::process::{getrlimit, Resource};
 use socket2::Socket;
 
 use crate::auth::{self, purpose, Body, Greeting, Key, GREETING_BYTES, OLDEST_VERSION, VERSION};
 use crate::control::{Control, Side};
 use crate::fault::{Kind, Result};
+use crate::plan::Plan;
 use crate::sockets;
 use crate::wait::{self, unless_blocked};
 
-/// Room for every stream of a trial and as many strangers. The oldest makes way.
+/// Room for every stream of a trial and as many strangers.
 const MOST_VISITORS: usize = 512;
 const VISIT_LIMIT: Duration = Duration::from_secs(10);
 const BACKLOG: i32 = 1024;
+/// Descriptors that strangers must leave free: for the engine itself, and for each of its threads.
+const OWN_DESCRIPTORS: usize = 16;
+const THREAD_DESCRIPTORS: usize = 5;
 
 /// A connection that proved the secret.
 pub enum Arrival {
@@ -28,11 +34,20 @@ pub enum Arrival {
 
 struct Visitor {
     socket: TcpStream,
+    from: IpAddr,
     greeting: Greeting,
     filled: usize,
     leaves_at: Instant,
     /// Set once it has knocked with the secret and been welcomed.
     session: Option<Box<Key>>,
+}
+
+impl Visitor {
+    fn new(socket: TcpStream, from: IpAddr) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        let (greeting, leaves_at) = (Greeting([0; GREETING_BYTES]), Instant::now() + VISIT_LIMIT);
+        Ok(Self { socket, from, greeting, filled: 0, leaves_at, session: None })
+    }
 }
 
 enum Visit {
@@ -47,6 +62,10 @@ pub struct Gate {
     home: SocketAddr,
     listener: Option<TcpListener>,
     visitors: VecDeque<Visitor>,
+    /// During a trial: the lead's address, and the greetings of its streams that have yet to come.
+    lead: Option<IpAddr>,
+    expected: HashSet<Body>,
+    spare_descriptors: usize,
 }
 
 impl Gate {
@@ -62,8 +81,15 @@ impl Gate {
             match listen(dual_stack_socket(home)?, home) {
                 Ok(listener) => {
                     home.set_port(listener.local_addr()?.port());
-                    let visitors = VecDeque::new();
-                    return Ok(Self { secret, home, listener: Some(listener), visitors });
+                    return Ok(Self {
+                        secret,
+                        home,
+                        listener: Some(listener),
+                        visitors: VecDeque::new(),
+                        lead: None,
+                        expected: HashSet::new(),
+                        spare_descriptors: descriptors_beyond(0),
+                    });
                 }
                 Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
                 Err(error) => return Err(Kind::CannotBind.in_call(home, &error)),
@@ -75,6 +101,16 @@ impl Gate {
 
     pub fn port(&self) -> u16 {
         self.home.port()
+    }
+
+    /// Makes room for a trial, which strangers must not starve of descriptors.
+    pub fn expect(&mut self, plan: &Plan, lead: IpAddr) {
+        let threads = plan.placement.threads(plan.streams);
+        self.spare_descriptors = descriptors_beyond(plan.streams + threads * THREAD_DESCRIPTORS);
+        self.lead = Some(lead);
+        self.thin_out();
+        let streams = if plan.udp { 0 } else { plan.streams };
+        self.expected = (0..streams).map(|number| auth::stream_body(plan.trial, number)).collect();
     }
 
     /// Moves the port to a socket that has a trial's options. Streams inherit them before their
@@ -89,6 +125,8 @@ impl Gate {
 
     /// Drops the trial's listener, whose options would otherwise outlive it.
     pub fn listen_at_home(&mut self) -> Result<()> {
+        (self.lead, self.spare_descriptors) = (None, descriptors_beyond(0));
+        self.expected.clear();
         self.move_to(dual_stack_socket(self.home)?, self.home)
     }
 
@@ -104,51 +142,68 @@ impl Gate {
         self.listener.iter().map(AsFd::as_fd).chain(visitors).map(wait::readable).collect()
     }
 
-    /// Deals with whoever is there, without waiting. While a session is `current`, only its
-    /// streams get in.
+    /// Deals with whoever is there, without waiting. While a session is `current`, only the
+    /// streams that are expected get in, each of them once.
     pub fn admit(&mut self, current: Option<&Key>) -> Result<Vec<Arrival>> {
-        self.accept_all()?;
         let mut arrivals = Vec::new();
         for visitor in std::mem::take(&mut self.visitors) {
-            match self.attend(visitor, current) {
-                Ok(Visit::Waiting(visitor)) => self.visitors.push_back(visitor),
-                Ok(Visit::Proved(arrival)) => arrivals.push(arrival),
-                Ok(Visit::Over) | Err(_) => {}
-            }
+            arrivals.extend(self.hear(visitor, current));
         }
-        Ok(arrivals)
-    }
-
-    fn accept_all(&mut self) -> Result<()> {
-        let Some(listener) = &self.listener else { return Ok(()) };
-        // No more than half the room at once, so that each gets a hearing before it makes way.
+        // No more than half the room at once, so that a flood cannot outlast a deadline.
         for _ in 0..MOST_VISITORS / 2 {
+            let Some(listener) = &self.listener else { break };
             match unless_blocked(listener.accept()) {
                 Ok(None) => break,
-                Ok(Some((socket, _))) => {
-                    socket.set_nonblocking(true)?;
-                    if self.visitors.len() == MOST_VISITORS {
-                        self.visitors.pop_front();
-                    }
-                    self.visitors.push_back(Visitor {
-                        socket,
-                        greeting: Greeting([0; GREETING_BYTES]),
-                        filled: 0,
-                        leaves_at: Instant::now() + VISIT_LIMIT,
-                        session: None,
-                    });
+                Ok(Some((socket, from))) => {
+                    let visitor = Visitor::new(socket, from.ip().to_canonical())?;
+                    arrivals.extend(self.hear(visitor, current));
+                    self.thin_out();
                 }
                 Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
-                    self.visitors.pop_front().ok_or(error)?;
+                    if self.turn_one_away().is_none() && arrivals.is_empty() {
+                        return Err(error.into());
+                    }
                 }
                 // The kernel passes on the errors of a connection that died in the backlog.
                 Err(_) => {}
             }
         }
-        Ok(())
+        Ok(arrivals)
     }
 
-    fn attend(&self, mut visitor: Visitor, current: Option<&Key>) -> io::Result<Visit> {
+    fn hear(&mut self, visitor: Visitor, current: Option<&Key>) -> Option<Arrival> {
+        match self.attend(visitor, current).ok()? {
+            Visit::Waiting(visitor) => self.visitors.push_back(visitor),
+            Visit::Proved(arrival) => return Some(arrival),
+            Visit::Over => {}
+        }
+        None
+    }
+
+    fn thin_out(&mut self) {
+        let room = self.spare_descriptors.saturating_add(self.expected.len());
+        while self.visitors.len() > room.clamp(1, MOST_VISITORS) {
+            self.turn_one_away();
+        }
+    }
+
+    /// From the address with the most visitors, so that one host's flood displaces only itself.
+    /// Among those, an old one that has not knocked. The lead's streams go after any stranger.
+    fn turn_one_away(&mut self) -> Option<Visitor> {
+        let mut crowds: HashMap<IpAddr, usize> = HashMap::new();
+        for visitor in &self.visitors {
+            *crowds.entry(visitor.from).or_default() += 1;
+        }
+        let claim = |&place: &usize| {
+            let Visitor { from, session, .. } = &self.visitors[place];
+            let is_new = place > self.visitors.len() / 2;
+            (self.lead == Some(*from), Reverse(crowds[from]), is_new, session.is_some())
+        };
+        let weakest = (0..self.visitors.len()).min_by_key(claim)?;
+        self.visitors.remove(weakest)
+    }
+
+    fn attend(&mut self, mut visitor: Visitor, current: Option<&Key>) -> io::Result<Visit> {
         let space = &mut visitor.greeting.0[visitor.filled..];
         match unless_blocked(visitor.socket.read(space))? {
             Some(0) => return Ok(Visit::Over),
@@ -166,11 +221,13 @@ impl Gate {
         Ok(match (greeting.purpose(), visitor.session.take(), current) {
             (purpose::KNOCK, None, _) => self.answer_knock(visitor, current.is_some())?,
             (purpose::CONFIRM, Some(key), None) if greeting.is_signed_by(&key) => {
-                let control =
-                    Control::new(visitor.socket, *key, Side::Listener, greeting.version());
+                let version = greeting.version().min(VERSION);
+                let control = Control::new(visitor.socket, *key, Side::Listener, version);
                 Visit::Proved(Arrival::Control(Box::new(control?)))
             }
-            (purpose::STREAM, None, Some(key)) if greeting.is_signed_by(key) => {
+            (purpose::STREAM, None, Some(key))
+                if greeting.is_signed_by(key) && self.expected.remove(&greeting.body()) =>
+            {
                 Visit::Proved(Arrival::Stream(visitor.socket, greeting.body()))
             }
             _ => Visit::Over,
@@ -196,6 +253,11 @@ impl Gate {
         visitor.socket.write_all(&welcome.signed(&session).0)?;
         Ok(Visit::Waiting(Visitor { filled: 0, session: Some(Box::new(session)), ..visitor }))
     }
+}
+
+fn descriptors_beyond(needed: usize) -> usize {
+    let limit = getrlimit(Resource::Nofile).current.and_then(|count| count.try_into().ok());
+    limit.unwrap_or(usize::MAX).saturating_sub(OWN_DESCRIPTORS + needed)
 }
 
 fn dual_stack_socket(address: SocketAddr) -> io::Result<Socket> {

@@ -13,6 +13,7 @@ mod dial;
 mod driver;
 mod fault;
 mod gate;
+pub mod note;
 mod payload;
 mod peer;
 mod placement;

@@ -96,6 +96,13 @@ impl<const CAPACITY: usize> Record<CAPACITY> {
         Self { bytes: [0; CAPACITY], length: 0 }
     }
 
+    /// What a kernel that knows only these bytes would return.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        let mut record = Self { length: bytes.len().min(CAPACITY), ..Self::empty() };
+        record.bytes[..record.length].copy_from_slice(&bytes[..record.length]);
+        record
+    }
+
     fn from_option(socket: impl AsFd, level: c_int, name: c_int) -> io::Result<Self> {
         let mut record = Self::empty();
         record.length = get_option(socket, level, name, &mut record.bytes)?.len();
@@ -162,7 +169,7 @@ mod tests {
 
     #[test]
     fn a_field_that_an_older_kernel_lacks_is_none() {
-        let linux_5_4 = TcpInfo { bytes: [0; 248], length: 232 };
+        let linux_5_4 = TcpInfo::from_bytes(&[0; 232]);
         assert_eq!(linux_5_4.get(field::SND_WND), Some(0));
         assert_eq!(linux_5_4.get(field::RCV_WND), None);
         assert_eq!(linux_5_4.get(field::TOTAL_RTO), None);
