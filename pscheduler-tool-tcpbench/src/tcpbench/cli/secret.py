@@ -24,10 +24,15 @@ def add_secret_flags(parser: Parser) -> None:
 
 def given_secret(arguments: argparse.Namespace) -> str | None:
     """None if the user named no secret and did not say --no-secret."""
+    # Taken out, so that no child process inherits it.
+    inherited = os.environ.pop(VARIABLE, "").strip()
     if arguments.no_secret:
         return OPEN_SECRET
     if arguments.secret_file is None:
-        return os.environ.get(VARIABLE, "").strip() or None
+        try:
+            return os.fsencode(inherited).decode() or None
+        except UnicodeError:
+            raise UserError(f"{VARIABLE} is not UTF-8; use letters and digits.") from None
     secret = read_text(arguments.secret_file).strip()
     if not secret:
         raise UserError(f"{arguments.secret_file} is empty; put the shared secret in it.")
