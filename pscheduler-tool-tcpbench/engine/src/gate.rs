@@ -15,8 +15,8 @@ use crate::auth::{self, purpose, Body, Greeting, Key, GREETING_BYTES, OLDEST_VER
 use crate::control::{Control, Side};
 use crate::fault::{Kind, Result};
 use crate::plan::Plan;
-use crate::sockets;
 use crate::wait::{self, unless_blocked};
+use crate::{probes, sockets};
 
 /// Room for every stream of a trial and as many strangers.
 const MOST_VISITORS: usize = 512;
@@ -65,6 +65,8 @@ pub struct Gate {
     /// During a trial: the lead's address, and the greetings of its streams that have yet to come.
     lead: Option<IpAddr>,
     expected: HashSet<Body>,
+    /// Those of its probes, which most trials never send, and which get no room of their own.
+    probes: HashSet<Body>,
     spare_descriptors: usize,
 }
 
@@ -88,6 +90,7 @@ impl Gate {
                         visitors: VecDeque::new(),
                         lead: None,
                         expected: HashSet::new(),
+                        probes: HashSet::new(),
                         spare_descriptors: descriptors_beyond(0),
                     });
                 }
@@ -109,8 +112,11 @@ impl Gate {
         self.spare_descriptors = descriptors_beyond(plan.streams + threads * THREAD_DESCRIPTORS);
         self.lead = Some(lead);
         self.thin_out();
-        let streams = if plan.udp { 0 } else { plan.streams };
-        self.expected = (0..streams).map(|number| auth::stream_body(plan.trial, number)).collect();
+        if !plan.udp {
+            let body = |number| auth::stream_body(plan.trial, number);
+            self.expected = (0..plan.streams).map(body).collect();
+            self.probes = probes::NUMBERS.map(body).collect();
+        }
     }
 
     /// Moves the port to a socket that has a trial's options. Streams inherit them before their
@@ -127,6 +133,7 @@ impl Gate {
     pub fn listen_at_home(&mut self) -> Result<()> {
         (self.lead, self.spare_descriptors) = (None, descriptors_beyond(0));
         self.expected.clear();
+        self.probes.clear();
         self.move_to(dual_stack_socket(self.home)?, self.home)
     }
 
@@ -226,12 +233,16 @@ impl Gate {
                 Visit::Proved(Arrival::Control(Box::new(control?)))
             }
             (purpose::STREAM, None, Some(key))
-                if greeting.is_signed_by(key) && self.expected.remove(&greeting.body()) =>
+                if greeting.is_signed_by(key) && self.cross_off(&greeting.body()) =>
             {
                 Visit::Proved(Arrival::Stream(visitor.socket, greeting.body()))
             }
             _ => Visit::Over,
         })
+    }
+
+    fn cross_off(&mut self, body: &Body) -> bool {
+        self.expected.remove(body) || self.probes.remove(body)
     }
 
     fn answer_knock(&self, mut visitor: Visitor, is_busy: bool) -> io::Result<Visit> {
