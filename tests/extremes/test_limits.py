@@ -61,6 +61,7 @@ def test_each_limit_is_taken_and_one_past_it_is_refused_with_the_range(name):
         ("-d 192.0.2", "not an IP address"),
         ("-d 192.0.2.256", "not an IP address"),
         ("-d 2001:db8:::1", "not an IP address"),
+        ("-d fe80::2", "like fe80::2%eth0"),
         ("--source-cpus 1-", "like 0,2,8-11"),
         ("--source-cpus 0-1024", "over 1024 CPUs"),
     ],

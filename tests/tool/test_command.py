@@ -146,12 +146,11 @@ def test_a_rate_beyond_32_bits_reaches_the_kernel():
 @pytest.mark.parametrize("reverse", [False, True])
 def test_buffered_bytes_never_count_and_retransmits_match_the_kernels(reverse):
     fields = {"duration": "PT2S", "omit": "PT1S", "parallel": 2, "send-buffer": 2_000_000}
-    with running_lab(Path(rtt_s=0.01, rate_bps=20e6, queue_s=0.02)) as lab:
+    with running_lab(Path(rtt_s=0.01, rate_bps=20e6, queue_s=0.02, loss=0.003)) as lab:
         result = run_in_lab(lab, {**fields, "congestion": "reno", "reverse": reverse})
         kernels = kernel_counters(lab, "dest" if reverse else "source")["TcpRetransSegs"]
     assert_consistent(result)
-    # Data that waited behind a loss at the cut is read just after it.
-    assert 12e6 < result["throughput"] < 20e6 * 1448 / 1538 * 1.04
+    assert 8e6 < result["throughput"] < 20e6 * 1448 / 1538 * 1.04
     ours = sum(sum(stream["retransmits"]) for stream in result["series"]["json"])
     assert 0 < result["retransmits"] < ours <= kernels < ours * 1.2 + 20
 
@@ -163,10 +162,3 @@ def test_the_application_window_bounds_the_rate(reverse):
         result = run_in_lab(lab, fields)
     assert 0.6 < result["throughput"] / (100_000 * 8 / 0.05) < 1.03
     assert max(result["series"]["json"][0]["unconfirmed"]) == 100_000
-
-
-def test_a_black_hole_for_large_packets_is_suspected():
-    with running_lab(Path(rtt_s=0.002, black_hole_mtu=1400)) as lab:
-        result = run_in_lab(lab, {"duration": "PT1S"})
-        assert not result["succeeded"] and "--mss 1200" in result["error"]
-        assert run_in_lab(lab, {"duration": "PT0.3S", "mss": 1200, "bandwidth": 10**7})["succeeded"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from tcptune import Json
@@ -75,6 +76,8 @@ def _checked(name: str, value: object) -> Any:
 def _check_ends(values: dict[str, Any]) -> None:
     if "dest" not in values and not values.get("loopback"):
         raise UserError("There is no destination; give --dest HOST, or --loopback for one host.")
+    if re.fullmatch(r"fe[89ab][0-9a-f]:[^%]*", dest := values.get("dest", ""), re.I):
+        raise UserError(f"dest is link-local, so add the source's interface, like {dest}%eth0.")
     if len({values[name] for name in ("source-bind", "local-address") if name in values}) > 1:
         raise UserError("source-bind and local-address name one setting but differ; keep one.")
 

@@ -119,9 +119,9 @@ class InterfaceCheck:
             return 0.0
         window_bytes = _total(sender, "cwnd_segments") * sender.tables[0]["mss_bytes"][-1]
         late_share = self._own.usage.get("counters_late_s", 0.0) / self._run_s
-        return float(
-            min(_total(sender, "unsent_bytes"), window_bytes + 2 * wire_bytes * late_share)
-        )
+        # The ends part a round trip after the last sample, and in slow start that triples it.
+        late_bytes = 3 * window_bytes + 2 * wire_bytes * late_share
+        return float(min(_total(sender, "unsent_bytes"), late_bytes))
 
     def _speed_bps(self, facts: Json | None, rate_bps: float) -> float | None:
         speed_bps = Facts(facts).part("interface").amount("speed")

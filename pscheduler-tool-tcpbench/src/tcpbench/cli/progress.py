@@ -92,8 +92,8 @@ class _Meter(Watcher):
         count = self._task.steps[-1].number
         return f"trial {self._step.number} of {count}, {minutes}:{seconds:02} left"
 
-    def _figures(self, progress: Json) -> str:
-        """The rate is since the last call."""
+    def _figures(self, progress: Json) -> list[str]:
+        """Parts that each fit a narrow terminal. The rate is since the last call."""
         own, previous = progress["own"], self._previous
         self._previous = own
         bps = (own["bytes"] - previous["bytes"]) * 8e6 / (own["time_us"] - previous["time_us"])
@@ -101,12 +101,13 @@ class _Meter(Watcher):
         text = f"{own['time_us'] / 1e6:.1f}/{length_s:g} s {format_rate(bps):>12}"
         sender = progress["peer"] if self._trial.reverse else own
         if not sender["time_us"] or self._trial.udp:
-            return text
+            return [text]
         limit = present_limit(self._trial, progress)
-        return (
+        return [
             f"{text}  cwnd {format_size(sender['cwnd_bytes'])}  "
-            f"RTT {format_time(sender['rtt_us'] / 1e6)}  retrans {sender['retransmits']}"
-        ) + (f"  limit: {limit}" if limit else "")
+            f"RTT {format_time(sender['rtt_us'] / 1e6)}",
+            f"retrans {sender['retransmits']}" + (f"  limit: {limit}" if limit else ""),
+        ]
 
 
 class _PlainLines(_Meter):
@@ -118,7 +119,7 @@ class _PlainLines(_Meter):
     def progress(self, progress: Json) -> None:
         period_us = max(900_000, self._trial.timeline.end_ms * 1000 / _MOST_PLAIN_LINES)
         if not self._step and progress["own"]["time_us"] >= self._previous["time_us"] + period_us:
-            say(self._figures(progress))
+            say("  ".join(self._figures(progress)))
 
     def trial_ends(self, record: Json) -> None:
         say("  " + describe_record(record).split(": ", 2)[2])
@@ -138,8 +139,8 @@ class _LiveLine(_Meter):
     def progress(self, progress: Json) -> None:
         time_us = progress["own"]["time_us"]
         if time_us > self._previous["time_us"]:
-            text = self._figures(progress) + (f"\n{self._place()}" if self._step else "")
-            self._display.update(self._bar, completed=time_us, description=text)
+            lines = self._figures(progress) + ([self._place()] if self._step else [])
+            self._display.update(self._bar, completed=time_us, description="\n".join(lines))
 
     def trial_ends(self, record: Json) -> None:
         self._display.console.print(describe_record(record), markup=False, highlight=False)

@@ -103,14 +103,13 @@ def read_link_counts(index: int) -> LinkCounts | None:
     return None
 
 
-def read_qdisc_drops(link_index: int) -> int:
+def read_qdisc_drops(link_index: int) -> int | None:
     """The root qdisc's count, which includes those below it."""
-    for reply in _ask(_RTM_GETQDISC, _TCMSG.pack(0, 0, 0, 0), _NLM_F_DUMP):
-        index, _, parent, _ = _TCMSG.unpack_from(reply)
+    for index, parent, fields in _qdiscs():
         if (index, parent) == (link_index, _TC_H_ROOT):
-            counts = _unpack(_unpack(reply[_TCMSG.size :]).get(_TCA_STATS2, b""))
-            return _number(counts.get(_TCA_STATS_QUEUE, b"")[_QUEUE_DROPS_FIELD]) or 0
-    return 0
+            counts = _unpack(fields.get(_TCA_STATS2, b""))
+            return _number(counts.get(_TCA_STATS_QUEUE, b"")[_QUEUE_DROPS_FIELD])
+    return None
 
 
 def find_route(peer: Address, local: Address | None, link_index: int | None) -> Route | None:
@@ -134,11 +133,17 @@ def find_owner(local: Address) -> int | None:
 def read_qdiscs() -> dict[int, Json]:
     """The facts about each link's outgoing qdiscs, by the link's index."""
     by_link: dict[int, list[tuple[int, Attributes]]] = {}
+    for index, parent, fields in _qdiscs():
+        if parent != _TC_H_INGRESS:
+            by_link.setdefault(index, []).append((parent, fields))
+    return {index: _describe_qdiscs(qdiscs) for index, qdiscs in by_link.items()}
+
+
+def _qdiscs() -> Iterator[tuple[int, int, Attributes]]:
+    """Each qdisc of the host: its link's index, its parent and its attributes."""
     for reply in _ask(_RTM_GETQDISC, _TCMSG.pack(0, 0, 0, 0), _NLM_F_DUMP):
         index, _, parent, _ = _TCMSG.unpack_from(reply)
-        if parent != _TC_H_INGRESS:
-            by_link.setdefault(index, []).append((parent, _unpack(reply[_TCMSG.size :])))
-    return {index: _describe_qdiscs(qdiscs) for index, qdiscs in by_link.items()}
+        yield index, parent, _unpack(reply[_TCMSG.size :])
 
 
 def _describe_qdiscs(qdiscs: list[tuple[int, Attributes]]) -> Json:
