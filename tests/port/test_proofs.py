@@ -6,8 +6,7 @@ import socket
 import pytest
 
 from support import wire
-from support.fronts import BRIEF, SECRET, Slot, run, serve, side_by_side
-from support.plugins import answer_of
+from support.fronts import BRIEF, SECRET, Slot, run, serve, side_by_side, until
 
 REVERSE = {**BRIEF, "reverse": True, "duration": "PT5S"}
 
@@ -128,25 +127,25 @@ class Service:
 
 @contextlib.contextmanager
 def service(echoes):
-    """Yields its port. It must get no more than a greeting on each connection, and no UDP."""
+    """Yields its port and counts. It must get no more than a greeting on each connection, and no UDP."""
     counter = Service(echoes)
     with socket.socket(type=socket.SOCK_DGRAM) as udp:
         with wire.listening(counter) as port:
             udp.bind(("127.0.0.1", port))
-            yield port
+            yield port, counter.byte_counts
         assert waiting_datagrams(udp) == []
     assert max(counter.byte_counts) == wire.GREETING_BYTES
-    assert len(counter.byte_counts) <= 60
 
 
 def test_a_dest_that_is_some_other_service_gets_only_greetings():
     def from_the_shell(echoes, words, secret):
-        with service(echoes) as port:
+        with service(echoes) as (port, _):
             assert "found no receiver" in run(port, *words, secret=secret)["error"]
 
     def scheduled(echoes, fields):
-        with service(echoes) as port, Slot(port, length_s=3, **fields).start(0) as source:
-            assert not answer_of(source)["succeeded"]
+        # It keeps trying, since the receiver may only be late.
+        with service(echoes) as (port, counts), Slot(port, **fields).start(0):
+            until(lambda: len(counts) >= 5)
 
     cases = [
         (from_the_shell, False, [], ""),

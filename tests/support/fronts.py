@@ -98,13 +98,13 @@ def run(port, *words, **options):
 class Slot:
     """A run as pScheduler schedules it. It has begun, and is long enough for a busy machine."""
 
-    def __init__(self, port=None, length_s=30, **fields):
+    def __init__(self, port=None, **fields):
         self.port = port or free_port()
         spec = {**BRIEF, "source": "127.0.0.1", "dest-bind": "127.0.0.1", **fields}
         self.test = {"type": "tcptune", "spec": spec}
         start = datetime.now(timezone.utc).isoformat()
         self._document = {
-            "schedule": {"start": start, "duration": f"PT{length_s}S"},
+            "schedule": {"start": start, "duration": "PT60S"},
             "test": self.test,
             "participant-data": [{}, {"ports": [self.port], "_secret": SECRET}],
         }
