@@ -131,3 +131,17 @@ def test_too_few_descriptors(plugins, front, host, limit, fields):
         assert "firewall" not in result["error"]
         if front == "command":
             scene.assert_serves_again()
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_an_algorithm_does_not_outlast_its_test(plugins, reverse):
+    with staged(plugins, "command") as scene:
+        sender = "dest" if reverse else "source"
+        default = scene.lab.sysctl(sender, "net.ipv4.tcp_congestion_control")
+        allowed = scene.lab.sysctl(sender, "net.ipv4.tcp_allowed_congestion_control").split()
+        other = min(set(allowed) - {default}, default=default)
+        fields = {"duration": "PT0.3S", "reverse": reverse}
+        missing = scene.test(**fields, congestion="nosuch")
+        assert_failed(missing, f"{scene.lab.address(sender)} has no congestion control")
+        assert scene.test(**fields, congestion=other)["congestion"] == other
+        assert scene.test(**fields)["congestion"] == default

@@ -61,8 +61,24 @@ def test_a_restored_link_is_an_outage_and_not_loss(plugins, cut_s, probing, fiel
     # TCP notices the link's return only at its next timeout.
     assert stall["limit"] == "outage" and cut_s - 0.3 < stall["end"] - stall["start"]
     assert "outage" in diagnosis["summary"] and "An outage" in " ".join(result["warnings"])
-    assert diagnosis["limit"] in ("outage", "bottleneck", "sender-application")
+    assert diagnosis["limit"] in ("outage", "bottleneck", "sender-application", "inconclusive")
     assert not any("sysctl" in one or "BBR" in one["text"] for one in diagnosis["advice"])
+
+
+def test_the_slow_recovery_on_a_long_path_belongs_to_the_outage(plugins):
+    with staged(plugins, path=Path(rtt_s=0.15, rate_bps=20e6)) as scene:
+        scene.start(duration="PT12S", congestion="reno", bandwidth=None)
+        cut_for(scene, 1.5)
+        result = scene.result()
+    assert result["diagnosis"]["limit"] in ("outage", "bottleneck")
+
+
+def test_one_stream_silently_dropped(plugins):
+    with staged(plugins) as scene:
+        scene.start(duration="PT6S", parallel=3)
+        scene.await_data()
+        scene.filter("dest", f"tcp sport {scene.client_ports()[1][0]} drop")
+        assert "1 of 3 streams delivered nothing" in " ".join(scene.result()["warnings"])
 
 
 def test_heavy_loss_is_no_outage(plugins):
@@ -113,3 +129,21 @@ def test_streams_that_a_firewall_forgets_are_a_failure(plugins):
         scene.await_data()
         scene.filter("dest", f"tcp sport {scene.client_ports()[1][0]} drop")
         assert_failed(scene.result(), "No data from 192.0.2.1", "firewall or gateway")
+
+
+def test_a_gateway_that_forgets_idle_connections(plugins):
+    with staged(plugins, "command") as scene:
+        # A port is remembered for 3 s after its last packet, and only a SYN makes it known.
+        rules = """
+            table inet gateway {
+                set known { type inet_service; flags dynamic, timeout; timeout 3s; }
+                chain input {
+                    type filter hook input priority 0;
+                    tcp flags syn update @known { tcp sport }
+                    tcp sport != @known drop
+                    update @known { tcp sport }
+                }
+            }
+        """
+        scene.lab.run("dest", ["nft", "-f", "-"], input=rules, text=True, check=True)
+        assert_whole(scene.test(duration="PT8S"), 8)

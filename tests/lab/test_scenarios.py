@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -21,11 +22,21 @@ def lab_command(*words, **env):
     return subprocess.run(argv, env={**os.environ, **env}, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("limit", LIMIT_SCENARIOS)
-def test_each_limit_is_named_live(limit):
-    (run,) = LIMIT_SCENARIOS[limit].runs
+def named_limit(scenario):
+    (run,) = SCENARIOS[scenario].runs
     with running_lab(run.path) as lab:
-        assert run_in_lab(lab, run.fields)["diagnosis"]["limit"] == limit
+        return run_in_lab(lab, run.fields)["diagnosis"]["limit"]
+
+
+def test_each_limit_is_named_live():
+    # These leave the cores nearly idle, so several can run at once.
+    light = [name for name in (*LIMIT_SCENARIOS, "mtu-black-hole") if name != "sender-cpu"]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(named_limit, light)) == light
+
+
+def test_a_saturated_sender_is_named_live():
+    assert named_limit("sender-cpu") == "sender-cpu"
 
 
 def test_a_receiver_on_a_crowded_core_is_named_live():

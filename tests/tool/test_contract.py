@@ -3,6 +3,7 @@
 import json
 import re
 import sqlite3
+import subprocess
 import time
 import uuid
 from contextlib import closing
@@ -28,16 +29,20 @@ def tcptune(lab, ip_version=4, **fields):
     return {"type": "tcptune", "spec": {k: v for k, v in spec.items() if v is not None}}
 
 
-def busy_sockets(lab, host, count):
-    """What `ss` says of the data streams, once all of them carry data."""
-    for _ in range(300):
-        text = lab.run(host, ["ss", "-Htinm", "--tos"], capture_output=True, text=True).stdout
-        sockets = re.split(r"\n(?=\S)", text)
-        busy = [one for one in sockets if re.search(r"bytes_(acked|received):\d{6}", one)]
-        if len(busy) == count:
-            return busy
-        time.sleep(0.03)
-    raise AssertionError(f"ss never showed {count} busy streams:\n{text}")
+def watch_sockets(lab, count):
+    """Begun before the test: on a busy machine a look that starts later can miss all of it."""
+    script = f"""
+        until text=$(ss -HOtinm --tos | grep -E 'bytes_(acked|received):[0-9]{{6}}') &&
+            [ "$(echo "$text" | wc -l)" = {count} ]; do sleep 0.1; done
+        echo "$text"
+    """
+    options = {"stdout": subprocess.PIPE, "text": True, "start_new_session": True}
+    return {host: lab.popen(host, ["sh", "-c", script], **options) for host in ("source", "dest")}
+
+
+def busy_sockets(watcher):
+    """What `ss` said of the data streams, once all of them carried data."""
+    return watcher.communicate(timeout=20)[0].splitlines()
 
 
 @pytest.mark.parametrize(("reverse", "ip_version"), [(False, 4), (True, 4), (False, 6), (True, 6)])
@@ -65,15 +70,16 @@ def test_a_third_party_task_from_its_words_to_the_store(plugins, lab, reverse, i
     assert plugins.call(lab, "source", "test/tcptune/cli-to-spec", again) == spec
 
     test = {"type": "tcptune", "spec": spec}
+    watchers = watch_sockets(lab, 4)
     runs, (start, end) = plugins.start_runs(lab, test)
     sender, receiver = ("dest", "source") if reverse else ("source", "dest")
-    for socket in busy_sockets(lab, sender, 4):
+    for socket in busy_sockets(watchers[sender]):
         assert re.search(
             r"\breno\b.* mss:1388 .* pacing_rate \S+/(100Mbps|100000000bps)", socket, re.S
         )
         assert "tb196608," in socket
         assert ("tclass:0x20" if ip_version == 6 else "tos:0x20") in socket
-    for socket in busy_sockets(lab, receiver, 4):
+    for socket in busy_sockets(watchers[receiver]):
         assert "rb196608," in socket
         # Only a buffer set before the handshake keeps the window scale this small.
         assert re.search(r"wscale:[0-2],[0-2] ", socket)
@@ -142,9 +148,10 @@ def test_each_buffer_and_the_bind_addresses_reach_their_own_end(plugins, lab, re
         zero_copy=False,
         buffer_length=5000,
     )
+    watchers = watch_sockets(lab, 1)
     runs, _ = plugins.start_runs(lab, test)
     sender, receiver = ("dest", "source") if reverse else ("source", "dest")
-    (sending,), (receiving,) = busy_sockets(lab, sender, 1), busy_sockets(lab, receiver, 1)
+    (sending,), (receiving,) = busy_sockets(watchers[sender]), busy_sockets(watchers[receiver])
     assert "tb100000," in sending and "rb140000," not in sending
     assert "rb140000," in receiving and "tb100000," not in receiving
     assert "192.0.2.11:" in sending and "192.0.2.12:5201" in sending

@@ -205,8 +205,13 @@ class PathHistory:
         return bool(fast_drops - expected > 1.5 * math.sqrt(slow_drops + fast_drops))
 
     @cached_property
+    def lossy_share(self) -> float:
+        """The share of the spans in which something was sent again."""
+        return mean([loss_events(span) > 0 for span in self._spans])
+
+    @property
     def _is_nearly_lossless(self) -> bool:
-        return mean([loss_events(span) > 0 for span in self._spans]) < 0.25
+        return self.lossy_share < 0.25
 
     @cached_property
     def _is_even(self) -> bool:

@@ -18,6 +18,8 @@ _SPAN_S = 0.5
 _SPAN_ROUND_TRIPS = 4
 _SPAN_SAMPLES = 5
 _SETTLED_SHARE = 0.85
+#: Of a run's spans.
+_STEADY_LOSS_SHARE = 0.4
 #: A core that spends this much in the network stack drops or delays what else arrives.
 _SATURATED_SOFTIRQ = 0.85
 
@@ -39,16 +41,18 @@ def judge_phases(flow: Flow, stalls: list[Stall]) -> tuple[list[Phase], PathHist
             phases.append(Phase(flow.part(stall.first, stall.after), stall.limit))
         for span in spans:
             limit = _limit(span, history)
-            if stall and phases[-1].limit == stall.limit and _is_recovering(span, limit):
+            if stall and _is_aftermath(span, limit, phases[-1].limit == stall.limit, history):
                 limit = stall.limit
             phases.append(Phase(span, limit))
     return phases, history
 
 
-def _is_recovering(span: Stretch, limit: str) -> bool:
-    """A stall leaves cwnd at one segment, and on a long path it takes long to grow back."""
+def _is_aftermath(span: Stretch, limit: str, follows_stall: bool, history: PathHistory) -> bool:
+    """A stall leaves cwnd at one segment. Growing back takes long, and may overshoot the path."""
+    if limit == limits.LOSS and history.lossy_share < _STEADY_LOSS_SHARE:
+        return True
     is_unexplained = limit in (limits.RAMP_UP, limits.LOSS, limits.INCONCLUSIVE)
-    return is_unexplained and not span.total("retransmits")
+    return follows_stall and is_unexplained and not span.total("retransmits")
 
 
 def _ramp_end(flow: Flow) -> int:

@@ -6,6 +6,7 @@ A stall is no sign of steady loss or of a small window, so the other rules must 
 from __future__ import annotations
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
@@ -27,6 +28,7 @@ _TIMED_OUT = 4
 _BY_CHANCE = 0.02
 #: A flow this slow may fall silent by itself.
 _LEAST_MISSED_DATAGRAMS = 20
+_LEAST_DEAD_S, _LEAST_DEAD_SHARE = 2.0, 0.2
 _MISHAPS = ("retransmits", "bytes-retransmitted", "dsacks", "reorderings", "out-of-order")
 
 
@@ -129,6 +131,23 @@ def final_silence(result: Json) -> Stall | None:
         return None
     hole = Probes(result, edges_s[first], math.inf).black_hole()
     return Stall(edges_s[first], edges_s[-1], first, len(rates), True, hole)
+
+
+def dead_stream_warnings(flow: Flow) -> list[str]:
+    """For streams that timed out and never came back, while others went on."""
+    since_s = max(_LEAST_DEAD_S, flow.edges_s[-1] * _LEAST_DEAD_SHARE)
+    if flow.edges_s[-1] < since_s:
+        return []
+    last = flow.part(bisect_right(flow.edges_s, flow.edges_s[-1] - since_s) - 1, flow.sample_count)
+    silent = [one for one in last.streams if not one.total("bytes-acked")]
+    dead = [one for one in silent if _TIMED_OUT in one.counts("congestion-state")]
+    if not dead or len(silent) == len(last.streams):
+        return []
+    return [
+        f"{len(dead)} of {len(last.streams)} streams delivered nothing in the last "
+        f"{format_time(last.seconds)}; unless the path was overloaded, look for a firewall that "
+        "dropped them, or a dead member of a link bundle."
+    ]
 
 
 def without_mishaps(flow: Flow, stalls: list[Stall]) -> Flow:

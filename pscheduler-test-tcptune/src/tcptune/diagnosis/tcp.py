@@ -13,7 +13,7 @@ from tcptune.diagnosis.advice import Adviser
 from tcptune.diagnosis.evidence import Evidence
 from tcptune.diagnosis.flow import Flow, Stretch
 from tcptune.diagnosis.phases import Phase, judge_phases
-from tcptune.diagnosis.stalls import tcp_stalls, without_mishaps
+from tcptune.diagnosis.stalls import dead_stream_warnings, tcp_stalls, without_mishaps
 from tcptune.diagnosis.verdict import Period, Verdict
 from tcptune.plan import Trial
 from tcptune.units import format_rate, format_time
@@ -54,7 +54,8 @@ def judge(trial: Trial, result: Json) -> Judgement:
         ramp_up_s=flow.edges_s[steady_from or 0] if settled else None,
         figures=figures.figures(flow, measured, typical),
     )
-    return Judgement(diagnosis, figures.warnings(flow, measured, typical, bool(stalls)))
+    warnings = figures.warnings(flow, measured, typical, bool(stalls))
+    return Judgement(diagnosis, [*dead_stream_warnings(flow), *warnings])
 
 
 def _longest(

@@ -100,7 +100,7 @@ def _show(run: Run, arguments: argparse.Namespace) -> bool:
         advice: Json = next(iter(before["diagnosis"]["advice"]), {})
         if "spec" not in advice and "sysctl" not in advice:
             _say("The advice changes nothing on these hosts, so there is no second test.")
-            return True
+            return bool(before["succeeded"])
         _say("Applying that advice inside the lab, and testing again.")
         after = _test(lab, apply_advice(lab, run.fields, advice), arguments)
     if after["succeeded"]:
@@ -129,6 +129,7 @@ def _describe(run: Run) -> str:
         path.policer_bps and f"a policer at {format_rate(path.policer_bps)}",
         path.cross_traffic_bps and f"{format_rate(path.cross_traffic_bps)} of other traffic",
         f"MTU {path.mtu}",
+        path.black_hole_mtu and f"a black hole above {path.black_hole_mtu} bytes",
     ]
     label = f" ({run.label})" if run.label else ""
     published = f" Published: {run.published}." if run.published else ""

@@ -49,6 +49,7 @@ _FLAGS: dict[str, tuple[str, Callable[[str], Any], str, str]] = {
     "--policer-burst": ("policer_burst_bytes", parse_size_bytes, "SIZE", "default: 10 ms of it"),
     "--cross-traffic": ("cross_traffic_bps", parse_rate_bps, "RATE", "competes for the bottleneck"),
     "--mtu": ("mtu", parse_size_bytes, "SIZE", "default 1500"),
+    "--black-hole": ("black_hole_mtu", parse_size_bytes, "SIZE", "larger packets vanish"),
 }
 
 

@@ -78,6 +78,12 @@ LIMIT_SCENARIOS = {
     ),
 }
 
+BLACK_HOLE = _one(
+    "a hop that silently drops packets above 1420 bytes",
+    replace(_WAN, rate_bps=50e6, black_hole_mtu=1420),
+    {"duration": "PT2S"},
+)
+
 #: What `make run` shows.
 DEMO = Run(
     Path(0.1, 1e9, **_buffers(send_bytes=4 * MIB, receive_bytes=MIB)),
@@ -188,4 +194,9 @@ OFFLOADS = Scenario(
     (*_packet_size_runs(1024), *_packet_size_runs(8192)),
 )
 
-SCENARIOS = {**LIMIT_SCENARIOS, **PAPER_SCENARIOS, "offloads": OFFLOADS}
+SCENARIOS = {
+    **LIMIT_SCENARIOS,
+    "mtu-black-hole": BLACK_HOLE,
+    **PAPER_SCENARIOS,
+    "offloads": OFFLOADS,
+}
