@@ -37,8 +37,8 @@ OTHER_TABLES = {
     "Key of a setting": r"trials\.settings\.json",
     "Key of `best`": "best",
 }
-#: Only newer kernels have these.
-NOT_EVERYWHERE = {"timeouts", "receive-window"}
+#: Only newer kernels have these, or only a run that stalled.
+NOT_EVERYWHERE = {"timeouts", "receive-window", "probes", "stalls"}
 
 
 def tables(*pages):

@@ -106,7 +106,7 @@ def test_one_stream_reset(plugins, front, host):
 @pytest.mark.parametrize("action", ["drop", "reject with tcp reset"])
 def test_the_control_connection_lost_while_data_flows(plugins, front, action):
     with staged(plugins, front) as scene:
-        scene.start(duration="PT6S", reverse=action != "drop")
+        scene.start(duration="PT6S" if action == "drop" else "PT20S", reverse=action != "drop")
         scene.await_data()
         time.sleep(1)
         port, _ = scene.client_ports()

@@ -90,7 +90,7 @@ def await_reading(processes):
             process.poll() is None and "pipe" not in Path(f"/proc/{process.pid}/wchan").read_text()
         ):
             assert time.monotonic() < deadline, "A method never read its input"
-            time.sleep(0.02)
+            time.sleep(0.05)
 
 
 def hand_over(run, host, test, participant_data, slot):

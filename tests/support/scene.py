@@ -36,11 +36,11 @@ def staged(plugins, front="plugins", path=SHORT_PATH):
         scene.clear()
 
 
-def wait_until(is_so, what, limit_s=_PATIENCE_S / 3):
+def wait_until(is_so, what, limit_s=_PATIENCE_S / 3, pause_s=0.04):
     deadline = time.monotonic() + limit_s
     while not (answer := is_so()):
         assert time.monotonic() < deadline, f"Waited in vain for {what}"
-        time.sleep(0.02)
+        time.sleep(pause_s)
     return answer
 
 
@@ -94,16 +94,16 @@ class Scene:
         return result
 
     def shell(self, host, script):
-        self.lab.run(host, ["sh", "-ec", script], check=True, capture_output=True)
+        return self._run(host, ["sh", "-ec", script])
 
     def filter(self, host, rule, hook="input", kind="filter"):
         need_program("nft")
         chain = f"chain {hook} {{ type {kind} hook {hook} priority 0; {rule}; }}"
         rules = f"table inet fault {{\n{chain}\n}}\n"
-        self.lab.run(host, ["nft", "-f", "-"], input=rules, text=True, check=True)
+        self._run(host, ["nft", "-f", "-"], rules)
 
     def unfilter(self, host):
-        self.lab.run(host, ["nft", "flush", "ruleset"], check=True)
+        self._run(host, ["nft", "flush", "ruleset"])
 
     def occupy(self, argv):
         """Start another program on the dest, and wait for its first line."""
@@ -131,7 +131,7 @@ class Scene:
 
     def client_ports(self):
         """The source's port of the control connection, and those of the streams."""
-        listed = self.lab.run("source", ["ss", "-HOtni"], capture_output=True, text=True).stdout
+        listed = self._run("source", ["ss", "-HOtni"])
         ports = {
             int(row.split()[3].rpartition(":")[2]): "advmss:1188" in row
             for row in listed.splitlines()
@@ -140,7 +140,7 @@ class Scene:
         return control, [port for port in ports if port != control]
 
     def engine(self, host):
-        return wait_until(lambda: self._pids(host, "tcpbench-engine"), "the engine")[0]
+        return wait_until(lambda: self._pids(host, "tcpbench-engine"), "the engine", pause_s=0.2)[0]
 
     def clear(self):
         for process in self._bystanders:
@@ -151,8 +151,13 @@ class Scene:
             # Connections that were closed linger in the kernel, and hold no port.
             argv = ["ss", "-Htuan", "exclude", "bucket", "exclude", "fin-wait-1"]
             argv += ["exclude", "fin-wait-2", "exclude", "last-ack", "exclude", "closing"]
-            assert self.lab.run(host, argv, capture_output=True, check=True).stdout == b""
+            assert self._run(host, argv) == ""
         assert not list(self._scratch.iterdir())
+
+    def _run(self, host, argv, text=""):
+        """In a session of its own, which gets its turn on a busy machine."""
+        options = {"capture_output": True, "text": True, "start_new_session": True}
+        return self.lab.run(host, argv, input=text, check=True, **options).stdout
 
     def _pids(self, host, name=None):
         """The processes in the host, but for the lab's own."""

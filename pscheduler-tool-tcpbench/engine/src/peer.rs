@@ -2,6 +2,7 @@
 
 use std::net::TcpStream;
 use std::os::fd::AsFd;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFd;
@@ -102,6 +103,16 @@ impl<'a> Peer<'a> {
         ready.truncate(count);
         self.probes.attend(self.control);
 
+        self.admit()?;
+        self.hear()?;
+        match &self.fault {
+            Some(_) => Err(Kind::PeerFailed.into()),
+            None if is_stopped() => Err(Kind::Stopped.into()),
+            None => Ok(ready),
+        }
+    }
+
+    fn admit(&mut self) -> Result<()> {
         if let Some(gate) = &mut self.gate {
             for arrival in gate.admit(Some(self.control.session_key()))? {
                 match arrival {
@@ -113,12 +124,7 @@ impl<'a> Peer<'a> {
                 }
             }
         }
-        self.hear()?;
-        match &self.fault {
-            Some(_) => Err(Kind::PeerFailed.into()),
-            None if is_stopped() => Err(Kind::Stopped.into()),
-            None => Ok(ready),
-        }
+        Ok(())
     }
 
     /// As `wait`, but fails with `lateness` once the time for setting up is spent.
@@ -155,7 +161,13 @@ impl<'a> Peer<'a> {
         // A peer that is gone may still have left its reason behind, so listen either way.
         let _ = self.control.send(&Frame::End { trial: self.trial, fault }, deadline);
         while self.hear().is_ok() && !self.has_ended && Instant::now() < deadline {
-            let _ = wait::any(vec![wait::readable(self.control.as_fd())], deadline);
+            let mut watched = vec![wait::readable(self.control.as_fd())];
+            // The lead may still be probing.
+            watched.extend(self.gate.iter().flat_map(|gate| gate.watched()));
+            let _ = wait::any(watched, deadline);
+            if self.admit().is_err() {
+                thread::sleep(PROBE_WAIT);
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! To the streams, an MTU black hole, a firewall and an outage look alike. So the lead opens one
 //! more connection for each of several sizes, and the sending end writes two segments to each.
-//! They prove the session key like any stream; a listener that does not know them hangs up.
+//! They prove the session key like any stream.
 
 use std::net::TcpStream;
 use std::ops::Range;
@@ -19,6 +19,8 @@ use crate::progress::Progress;
 use crate::sockets;
 use crate::tcp_info::{field, TcpInfo};
 
+/// An older listener hangs up on probes, which would look like a firewall.
+pub const FIRST_VERSION: u16 = 2;
 /// Half a jumbo frame, Ethernet, two usual tunnels, and the least of IPv6 and of IPv4.
 const MTUS_BYTES: [u32; 6] = [4000, 1500, 1440, 1400, 1280, 576];
 const TIMESTAMP_BYTES: u32 = 12;

@@ -11,7 +11,7 @@ use crate::crew;
 use crate::fault::{Fault, Kind, Result};
 use crate::peer::{Peer, LONGEST_WAIT};
 use crate::plan::{Plan, Role};
-use crate::probes::Finding;
+use crate::probes::{self, Finding};
 use crate::receiver::Receiver;
 use crate::samples::Table;
 use crate::sender::Sender;
@@ -101,7 +101,7 @@ fn measure<P: Program>(
     let mut workers = hire::<P>(plan, sockets, &halt, is_bbr, &opening)?;
     report.threads = workers.len();
 
-    if peer.is_lead() && !plan.udp {
+    if peer.is_lead() && !plan.udp && peer.control.version >= probes::FIRST_VERSION {
         peer.probes.arm(first, peer.control)?;
     }
     let late = match plan.role {
