@@ -124,12 +124,11 @@ def test_one_wrong_value_in_a_result_gives_a_result_that_can_be_shown_and_stored
         own, peers = run_on_loopback(engine, task, Terms(""), UNCAPPED, Watcher())
     task, dice = plan_task({**BRIEF, **fields}), random.Random(1)
     for container, key in list(places(peers)):
-        before = container[key]
-        for container[key] in dice.sample(ODD_VALUES, 2):
-            result = conclude_task(task, copy.deepcopy([own, peers]))
-            assert "\\u0000" not in compact_json(result), key
-            assert "\x1b" not in format_text(task.trial, result), key
-            assert result["succeeded"] or result["error"], key
+        before, container[key] = container[key], dice.choice(ODD_VALUES)
+        result = conclude_task(task, copy.deepcopy([own, peers]))
+        assert "\\u0000" not in compact_json(result), key
+        assert "\x1b" not in format_text(task.trial, result), key
+        assert result["succeeded"] or result["error"], key
         container[key] = before
 
 

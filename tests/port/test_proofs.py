@@ -127,7 +127,7 @@ class Service:
 
 @contextlib.contextmanager
 def service(echoes):
-    """Yields its port and counts. It must get no more than a greeting on each connection, and no UDP."""
+    """Yields its port and counts. It may get one greeting on each connection, and no UDP."""
     counter = Service(echoes)
     with socket.socket(type=socket.SOCK_DGRAM) as udp:
         with wire.listening(counter) as port:
