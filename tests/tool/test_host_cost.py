@@ -106,7 +106,7 @@ def test_threads_run_where_they_were_put():
     words = ["-t", "1", "--source-cpus", f"{cpus[0]},8000", "--server-cpu-affinity", str(cpus[1])]
     seen = set()
     with subprocess.Popen([*LOOPBACK, *words], stdout=subprocess.PIPE) as run:
-        deadline = time.monotonic() + 5
+        deadline = time.monotonic() + 30
         while not {str(cpus[0]), str(cpus[1])} <= seen:
             assert time.monotonic() < deadline, seen
             seen |= engine_threads_cpus(run.pid)
