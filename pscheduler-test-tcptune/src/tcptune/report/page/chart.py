@@ -35,8 +35,8 @@ _LIMIT_COLOURS = {
     limits.RECEIVER_APPLICATION: "#d8cf8a",
     limits.SENDER_CPU: "#f2c566",
     limits.RECEIVER_CPU: "#d99bbd",
-    "outage": "#e8837a",
-    "mtu-black-hole": "#c9907c",
+    limits.OUTAGE: "#e8837a",
+    limits.MTU_BLACK_HOLE: "#c9907c",
     limits.RAMP_UP: "#dddddd",
 }
 _NO_LIMIT_COLOUR = "#bbbbbb"
