@@ -63,7 +63,7 @@ class Store:
             self.process = subprocess.Popen(
                 self.command, cwd=self.folder, stdout=log, stderr=log, **identity
             )
-        deadline = time.monotonic() + 150
+        deadline = time.monotonic() + 280
         while self.process.poll() is None and time.monotonic() < deadline:
             try:
                 self.ask(self.ready_path)
@@ -95,9 +95,10 @@ class Store:
 class InfluxDB(Store):
     store, write_path, ready_path = "influx", "/write?db=test", "/ping"
 
-    def __init__(self, largest_body_bytes=25_000_000):
+    def __init__(self, largest_body_bytes=25_000_000, data_settings=""):
         super().__init__()
         self.largest_body_bytes = largest_body_bytes
+        self.data_settings = data_settings
 
     def configure(self):
         (self.folder / "influx.conf").write_text(f"""
@@ -108,6 +109,7 @@ class InfluxDB(Store):
             [data]
             dir = "{self.folder}/data"
             wal-dir = "{self.folder}/wal"
+            {self.data_settings}
             [monitor]
             store-enabled = false
             [http]
@@ -177,6 +179,7 @@ class Prometheus(PromQLStore):
             "--storage.tsdb.path=data",
             f"--web.listen-address=127.0.0.1:{self.port}",
             "--web.enable-remote-write-receiver",
+            "--web.enable-admin-api",
         ]
 
 
@@ -186,6 +189,7 @@ class VictoriaMetrics(PromQLStore):
     def __init__(self, store):
         super().__init__()
         self.store = store
+        self._is_flushed = False
         self.write_path = {"influx": "/api/v2/write", "prometheus": "/api/v1/write"}[store]
 
     def configure(self):
@@ -199,9 +203,16 @@ class VictoriaMetrics(PromQLStore):
             "-search.latencyOffset=0s",
         ]
 
+    def data(self, url=None):
+        """Every write begins here, so the many queries after one need a single flush."""
+        self._is_flushed = False
+        return super().data(url)
+
     def flush(self):
-        self._wait_until_parsed()
-        self.ask("/internal/force_flush")
+        if not self._is_flushed:
+            self._wait_until_parsed()
+            self.ask("/internal/force_flush")
+            self._is_flushed = True
 
     def _wait_until_parsed(self):
         """It answers a write before it has parsed it."""
@@ -227,8 +238,13 @@ class OpenSearch(Store):
         ),
     )
 
-    def __init__(self, major, java_options="-XX:TieredStopAtLevel=1 -XX:-AlwaysPreTouch"):
-        """The default options give up peak speed for a quick start."""
+    #: These give up peak speed for a quick start.
+    QUICK_START = (
+        "-XX:TieredStopAtLevel=1 -XX:-AlwaysPreTouch -XX:-UseG1GC -XX:+UseSerialGC -Xmn600m "
+        "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+    )
+
+    def __init__(self, major, java_options=QUICK_START):
         super().__init__()
         self.java_options = java_options
         self.major = major
@@ -272,7 +288,7 @@ class OpenSearch(Store):
         self.ask("/_index_template/stock", stock, "PUT")
 
     def search(self, index, body):
-        self.ask("/_refresh", method="POST")
+        self.ask(f"/{index}/_refresh", method="POST", ignore_unavailable="true")
         return self.ask(f"/{index}/_search", body, ignore_unavailable="true")
 
     def rows(self, kind, source):

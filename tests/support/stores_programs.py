@@ -52,6 +52,10 @@ def opensearch_prefix(major):
             channel = ["--override-channels", "-c", "conda-forge"]
             _download(["micromamba", "create", "-qy", "-p", prefix, *channel, *packages], "/")
             (prefix / "libexec/opensearch/plugins").mkdir(exist_ok=True)
+        # Scripting, ingest and the like take much of its start, and nothing here uses them.
+        for module in (prefix / "libexec/opensearch/modules").iterdir():
+            if module.name != "transport-netty4":
+                shutil.rmtree(module)
     return prefix
 
 

@@ -10,7 +10,9 @@ import pytest
 
 from support.needs import unavailable
 from support.stores_programs import CHECKOUT, Missing, node_packages
-from support.stores_records import failed_record, start_ms, tcptune_record, wrap
+from support.stores_records import METHODS, failed_record, start_ms, tcptune_record, wrap
+from tcpbench.site import Site
+from tcptune.trials.task import plan_task
 from tcptune_telemetry.archive import archive_record
 from tcptune_telemetry.data import data_is_valid
 from telemetry.expected import source_of
@@ -174,7 +176,7 @@ def test_the_advice_of_a_real_run(store, real_results):
         assert advised and {(row["rank"], row["setting"]) for row in rows} == advised
 
 
-def test_the_example_mesh_is_valid():
+def test_the_psconfig_examples_are_valid_and_fit_together():
     mesh = json.loads((DASHBOARDS / "psconfig/mesh.json").read_text())
     answers = [data_is_valid(archive["data"]) for archive in mesh["archives"].values()]
     assert answers == [{"valid": True}] * 2
@@ -183,3 +185,20 @@ def test_the_example_mesh_is_valid():
     method = CHECKOUT / "pscheduler-test-tcptune/tcptune/spec-is-valid"
     answer = subprocess.check_output([sys.executable, method], input=spec, text=True)
     assert json.loads(answer) == {"valid": True}
+    (task,) = mesh["tasks"].values()
+    for key, part in {"group": "groups", "test": "tests", "schedule": "schedules"}.items():
+        assert task[key] in mesh[part]
+    assert set(task["archives"]) == mesh["archives"].keys()
+    assert {one["name"] for one in mesh["groups"][task["group"]]["addresses"]} == {
+        *mesh["addresses"]
+    }
+    example = (METHODS.parent / "telemetry.conf").read_text()
+    for archive in mesh["archives"].values():
+        assert f"#[destination {archive['data']['destination']}]" in example
+    assert Site().objections(plan_task(json.loads(spec)), "A host with no settings") == []
+    (display,) = json.loads((DASHBOARDS / "psconfig/display.json").read_text()).values()
+    assert display["task_selector"]["test_types"] == [test["type"]]
+    overview = json.loads((DASHBOARDS / "opensearch/overview.json").read_text())
+    assert f"/d/{overview['uid']}?" in display["matrix_url"]
+    variables = {variable["name"] for variable in overview["templating"]["list"]}
+    assert {display["matrix_url_var1"], display["matrix_url_var2"]} <= variables

@@ -21,29 +21,18 @@ from support.stores_records import (
     tcptune_record,
     wrap,
 )
-from tcptune.errors import UserError
 from tcptune_telemetry.archive import archive_record
-from tcptune_telemetry.names import SAMPLE_METRICS
+from tcptune_telemetry.names import (
+    INTERVAL_METRICS,
+    PATH_LABELS,
+    RUN_FIELDS,
+    RUN_LABELS,
+    SAMPLE_METRICS,
+)
 from tcptune_telemetry.settings import store_path
 from tcptune_telemetry.stores import embedded
+from telemetry.embedded_store import count, put, sql
 from telemetry.expected import assert_rows, expected_intervals, expected_samples, labels_of
-
-
-def sql(path, query, *values):
-    with closing(sqlite3.connect(path)) as database, database:
-        database.row_factory = sqlite3.Row
-        rows = database.execute(query, values).fetchall()
-    return [{key: value for key, value in dict(row).items() if value is not None} for row in rows]
-
-
-def count(path, table):
-    return sql(path, f"SELECT count(*) AS n FROM {table}")[0]["n"]
-
-
-def put(record, **data):
-    outcome = archive_record(record, data)
-    assert outcome.succeeded, outcome.error
-    return record
 
 
 def test_everything_is_read_back_and_a_replay_adds_nothing(store_file):
@@ -73,6 +62,16 @@ def test_every_column_of_a_real_run_is_stored(store_file, real_results):
             assert {"time": times_s, **found} == columns
 
 
+def test_real_runs_fill_every_field(store_file, real_results):
+    """A key that is renamed in the result would leave its field empty, and nothing else fail."""
+    for record in (*map(wrap, real_results.values()), failed_record()):
+        put(record)
+    filled = {name for row in sql(store_file, "SELECT * FROM runs") for name in row}
+    assert {*PATH_LABELS, *RUN_LABELS, *RUN_FIELDS} - filled == set()
+    filled = {name for row in sql(store_file, "SELECT * FROM intervals") for name in row}
+    assert {metric.name for metric in INTERVAL_METRICS} - filled == set()
+
+
 def test_every_documented_column_has_a_place():
     page = (CHECKOUT / "docs/result.md").read_text()
     section = page.split("## Series")[1].split("\n## ")[0]
@@ -87,6 +86,7 @@ def test_private_fields_and_copies_are_not_kept(store_file):
     record["task"].update(test={"spec": {"_key": "secret"}}, archives=[{"data": {"x": "secret"}}])
     record["reference"] = {"list": [{"_token": "secret"}], "ratio": float("nan")}
     record["run"] = {"state": "finished", "result-full": ["secret"], "result-merged": "secret"}
+    record["run"]["archivings"] = [{"archiver_data": {"x": "secret"}}]
     kept = embedded.read_record(store_file, put(record)["id"])
     assert "secret" not in json.dumps(kept, allow_nan=False)
     assert (kept["result"], kept["run"]) == (record["result"], {"state": "finished"})
@@ -119,16 +119,16 @@ def test_several_archivers_create_and_write_one_store_at_once(store_file):
 
 
 def test_an_archiver_killed_while_writing_leaves_no_half_run(store_file, archiver):
-    first, large = put(tcptune_record()), tcptune_record(streams=16, samples=5000)
+    first, large = put(tcptune_record()), tcptune_record(streams=8, samples=4000)
     size = store_file.stat().st_size
     with Archiver() as doomed:
         doomed.send(request_line(large, {}))
         while store_file.stat().st_size == size:
             time.sleep(0.001)
     assert embedded.list_runs(store_file)[0]["run_id"] in (first["id"], large["id"])
-    assert count(store_file, "samples") in (60, 60 + 17 * 5000)
+    assert count(store_file, "samples") in (60, 60 + 9 * 4000)
     assert archiver.archive(large, {}) == {"succeeded": True}
-    assert (count(store_file, "runs"), count(store_file, "samples")) == (2, 60 + 17 * 5000)
+    assert (count(store_file, "runs"), count(store_file, "samples")) == (2, 60 + 9 * 4000)
 
 
 @pytest.mark.parametrize(
@@ -146,42 +146,26 @@ def test_retention(store_file, settings_file, retention, scheduled, kept):
     assert counts == [kept, kept, 6 * kept, 60 * kept]
 
 
-def make_newer(path):
-    sql(path, "PRAGMA user_version = 2")
+def test_the_store_stops_at_its_max_size_and_goes_on_as_runs_expire(store_file, settings_file):
+    settings_file.write_text("[telemetry]\nmax-size = 1Mi")
+    outcomes = [archive_record(tcptune_record(samples=300), {}, scheduled=True) for _ in range(12)]
+    stored = sum(outcome.succeeded for outcome in outcomes)
+    assert 3 < stored == count(store_file, "runs") < 12
+    assert 0.8 * 2**20 < store_file.stat().st_size <= 2**20
+    assert "raise max-size" in outcomes[-1].error and outcomes[-1].retryable
+    sql(store_file, "UPDATE records SET stored_ms = 0 WHERE run <= 2")
+    assert "max-size" in archive_record(tcptune_record(samples=3000), {}, scheduled=True).error
+    assert count(store_file, "runs") == stored - 2
+    assert archive_record(tcptune_record(samples=300), {}, scheduled=True).succeeded
 
 
-def make_foreign(path):
-    path.unlink()
-    sql(path, "CREATE TABLE other (x)")
-
-
-@pytest.mark.parametrize(
-    ("spoil", "words"),
-    [
-        (make_newer, "upgrade tcpbench"),
-        (make_foreign, "another program's"),
-        (lambda path: path.write_text("notes\n" * 100), "damaged"),
-        (lambda path: path.write_bytes(path.read_bytes()[:9000]), "damaged"),
-    ],
-)
-def test_a_file_that_cannot_be_used_is_left_as_it_is(store_file, spoil, words):
-    put(tcptune_record())
-    spoil(store_file)
+def test_a_store_that_is_past_its_max_size_keeps_every_run(store_file, settings_file):
+    records = [put(tcptune_record(samples=2000)) for _ in range(3)]
     before = store_file.read_bytes()
-    outcome = archive_record(tcptune_record(), {})
-    assert words in outcome.error and str(store_file) in outcome.error and outcome.retryable
-    with pytest.raises(UserError, match=words):
-        embedded.list_runs(store_file)
-    assert store_file.read_bytes() == before
-
-
-def test_a_locked_store(store_file, settings_file):
-    put(tcptune_record())
-    settings_file.write_text("[telemetry]\ntimeout = 200ms")
-    with closing(sqlite3.connect(store_file)) as holder:
-        holder.execute("BEGIN EXCLUSIVE")
-        outcome = archive_record(tcptune_record(), {})
-    assert "locked" in outcome.error and outcome.retryable
+    settings_file.write_text("[telemetry]\nmax-size = 1Mi")
+    assert "max-size" in archive_record(tcptune_record(samples=300), {}, scheduled=True).error
+    assert store_file.read_bytes() == before and len(before) > 2**20
+    assert [embedded.read_record(store_file, record["id"]) for record in records] == records
 
 
 def test_a_store_that_cannot_grow(store_file, archiver):

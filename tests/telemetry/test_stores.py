@@ -3,7 +3,10 @@
 import pytest
 
 from support import stores
+from support.recorded import NAMES, recorded
 from support.stores_records import failed_record, iperf3_record, start_ms, tcptune_record, wrap
+from tcptune.result.conclude import judged
+from tcptune.stock import stock_result
 from tcptune_telemetry.archive import archive_record
 from telemetry.expected import assert_rows, assert_stored_once, labels_of, near, source_of
 
@@ -79,6 +82,8 @@ def test_failed_and_partial_runs_are_events_without_a_rate(store):
         if store.holds_text:
             assert row["error"] == record["result"]["error"]
     assert len(store.rows("tcptune_sample", source_of(partial))) == 60
+    assert row["limited_by"] == "receive-window"
+    assert not store.holds_text or row["advice"].startswith("Use a 64 MiB window.")
 
 
 def test_an_iperf3_result_gives_series(store):
@@ -183,6 +188,12 @@ def test_a_413_splits_the_batch(start):
     assert_stored_once(store, record)
 
 
+def test_influxdb_at_its_series_limit_is_retried(start):
+    store = start(stores.InfluxDB(data_settings="max-series-per-database = 2"))
+    outcome = archive_record(tcptune_record(), store.data())
+    assert "raise its max-series-per-database" in outcome.error and outcome.retryable
+
+
 def test_influxdb_names_a_missing_database_and_ignores_precision(shared_store):
     store = shared_store("influxdb")
     record = tcptune_record()
@@ -249,6 +260,31 @@ class TestOpenSearch:
         assert "429" in outcome.error and outcome.retryable
         put(store, record)
         assert_stored_once(store, record)
+
+    def test_a_run_refused_at_the_shard_limit_is_retried(self, store):
+        put(store, tcptune_record())
+        store.ask("/_data_stream/pscheduler_tcptune_intervals", method="DELETE")
+        record, limit = tcptune_record(), "cluster.max_shards_per_node"
+        store.ask("/_cluster/settings", {"transient": {limit: 1}}, "PUT")
+        try:
+            outcome = archive_record(record, store.data())
+        finally:
+            store.ask("/_cluster/settings", {"transient": {limit: None}}, "PUT")
+        assert f"raise its {limit}" in outcome.error and outcome.retryable
+        put(store, record)
+        assert_stored_once(store, record)
+
+
+def test_a_real_lossy_run_keeps_its_retransmits_under_either_test_type(store):
+    result = judged(recorded(next(name for name in NAMES if name.startswith("loss."))))
+    result["start-time"] = tcptune_record()["result"]["start-time"]
+    for record in (wrap(result), wrap(stock_result(result, ""), test_type="throughput")):
+        source = put(store, record)
+        (run,) = store.rows("tcptune_run", source)
+        intervals = store.rows("tcptune_interval", source)
+        counted = [row for row in intervals if row["stream"] == "all" and not row["omitted"]]
+        assert run["retransmits"] == result["retransmits"] > 0
+        assert sum(row["retransmits"] for row in counted) == result["retransmits"]
 
 
 def test_every_trial_of_a_real_sweep_is_stored_and_the_run_has_the_best_rate(store, real_results):
