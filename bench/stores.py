@@ -177,4 +177,4 @@ def main() -> bool:
         f"values, sent three times over) into the embedded store: {largest.seconds:.1f} s, "
         f"{largest.peak_mb:.0f} MB."
     )
-    return met
+    return met and largest.peak_mb < MOST_MEMORY_MB
