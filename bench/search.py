@@ -10,14 +10,14 @@ from statistics import median
 from typing import NamedTuple
 
 from tcpbench.lab.network import Lab
-from tcpbench.lab.path import FRAMING_BYTES, Path
+from tcpbench.lab.path import Path
 from tcpbench.lab.runner import run_in_lab
 from tcptune import Json
 from tcptune.trials.task import describe_setting
 from tcptune.units import KIB, MIB, format_rate, iso_duration
 
-#: The search was developed on seeds below 100.
-_SEEDS = range(1200, 1212)
+#: The search was developed on seeds below 2000.
+_SEEDS = range(2400, 2412)
 _LABS_AT_ONCE = 6
 _GRID = {
     "congestion": ["reno", "cubic", "bbr"],
@@ -29,7 +29,6 @@ _TIMING = {"omit": iso_duration(_OMIT_S), "duration": iso_duration(_DURATION_S)}
 #: A fifth of the grid's traffic alone, without its pauses.
 _BUDGET_S = math.prod(map(len, _GRID.values())) * (_OMIT_S + _DURATION_S) / 5
 _RERUNS = 3
-_HEADER_BYTES = 52
 _LEAST_SHARE, _MOST_TIME_SHARE, _MISSES_ALLOWED = 0.95, 0.2, 1
 
 _TROUBLES = (
@@ -49,9 +48,8 @@ _TROUBLES = (
 
 
 class Outcome(NamedTuple):
-    #: The grid's fastest trial, and the most payload that the link can carry.
-    fastest_bps: float
-    capacity_bps: float
+    #: The grid's fastest trial.
+    grid_bps: float
     grid_s: float
     search: Json
     search_s: float
@@ -60,14 +58,9 @@ class Outcome(NamedTuple):
     search_again_bps: float
     random_again_bps: float
 
-    @property
-    def grid_bps(self) -> float:
-        """A short trial can read above the link's rate, from data that waited behind a loss."""
-        return min(self.fastest_bps, self.capacity_bps)
-
-    def is_met(self, best_bps: float) -> bool:
+    def is_met(self) -> bool:
         is_quick = self.search_s <= _MOST_TIME_SHARE * self.grid_s
-        return is_quick and self.search_again_bps >= _LEAST_SHARE * best_bps
+        return is_quick and self.search_again_bps >= _LEAST_SHARE * self.grid_bps
 
 
 def draw_path(seed: int) -> Path:
@@ -110,9 +103,7 @@ def _random_answer(grid: Json, grid_s: float) -> Json:
 
 
 def _measure(seed: int) -> Outcome:
-    path = draw_path(seed)
-    capacity_bps = (path.rate_bps or 0) * (path.mtu - _HEADER_BYTES) / (path.mtu + FRAMING_BYTES)
-    with Lab(path) as lab:
+    with Lab(draw_path(seed)) as lab:
         grid, grid_s = _timed(lab, {**_TIMING, "sweep": _GRID, "seed": seed})
         search, search_s = _timed(lab, {"tune": iso_duration(_BUDGET_S)})
         answers = grid["best"]["spec"], search["best"]["spec"], _random_answer(grid, grid_s)
@@ -121,7 +112,7 @@ def _measure(seed: int) -> Outcome:
             for _ in range(_RERUNS)
         ]
     again = map(median, zip(*rounds))
-    return Outcome(grid["throughput"], capacity_bps, grid_s, search, search_s, *again)
+    return Outcome(grid["throughput"], grid_s, search, search_s, *again)
 
 
 def _row(seed: int, outcome: Outcome) -> str:
@@ -130,7 +121,7 @@ def _row(seed: int, outcome: Outcome) -> str:
     cells = [
         ", ".join(_TROUBLES[seed % len(_TROUBLES)]),
         f"{format_rate(path.rate_bps or 0)}, {path.rtt_s * 1000:.0f} ms",
-        format_rate(outcome.fastest_bps) + "*" * (outcome.fastest_bps > outcome.capacity_bps),
+        format_rate(outcome.grid_bps),
         describe_setting(best["spec"]),
         f"{best.get('gain', math.nan):.2f}",
         f"{outcome.search_s:.0f} s of {outcome.grid_s:.0f} s",
@@ -148,14 +139,11 @@ def main() -> bool:
         for seed, outcome in zip(_SEEDS, pool.map(_measure, _SEEDS)):
             print(_row(seed, outcome), flush=True)
             outcomes.append(outcome)
-    met = sum(one.is_met(one.grid_bps) for one in outcomes)
-    met_uncut = sum(one.is_met(one.fastest_bps) for one in outcomes)
+    met = sum(one.is_met() for one in outcomes)
     by_chance = sum(one.random_again_bps >= _LEAST_SHARE * one.grid_bps for one in outcomes)
     by_grid = sum(one.grid_again_bps >= _LEAST_SHARE * one.grid_bps for one in outcomes)
     print(
         f"\nOf {len(outcomes)} paths, the search reached {_LEAST_SHARE:.0%} in time on {met}, "
         f"random search on {by_chance}, and the grid's own winner on {by_grid}."
-        "\n\n\\* Above what the link can carry, so its capacity stands in. Against the readings "
-        f"as they are, the search met the target on {met_uncut}."
     )
     return met >= len(outcomes) - _MISSES_ALLOWED
