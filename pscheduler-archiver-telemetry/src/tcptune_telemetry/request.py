@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import TextIO
 
 from tcptune import Json
@@ -31,26 +33,29 @@ def read_request(stream: TextIO) -> Json:
 
 
 def _read_line(stream: TextIO) -> str:
-    """The next line that is not blank, without its separator. It grows in place, uncopied."""
-    line = chunk = ""
+    """The next line that is not blank, without its separator."""
+    line = ""
     length = 0
-    while not (line and chunk.endswith("\n")):
-        try:
-            chunk = stream.readline(_CHUNK_CHARACTERS)
-        except OSError:
-            raise EOFError from None
-        if not chunk:
-            if not line:
-                raise EOFError
-            break
+    # The line grows in place. In a `while` loop, Python 3.11 would copy it at each step.
+    for chunk in _chunks(stream):
         length += len(chunk)
         if length <= LARGEST_REQUEST_BYTES or not line:
             line += chunk if line else chunk.lstrip(SEPARATOR + " \t\r\n")
+        if line and chunk.endswith("\n"):
+            break
+    if not line:
+        raise EOFError
     if length > LARGEST_REQUEST_BYTES:
         raise UserError(
             f"The request is over {LARGEST_REQUEST_BYTES >> 20} MiB; use a longer sample-interval."
         )
     return line
+
+
+def _chunks(stream: TextIO) -> Iterator[str]:
+    with suppress(OSError):
+        while chunk := stream.readline(_CHUNK_CHARACTERS):
+            yield chunk
 
 
 def _without_result_copies(line: str) -> str:
