@@ -62,7 +62,7 @@ class PathHistory:
         self._whole = flow.part(0, flow.sample_count)
         self.has_retransmitted = self._whole.total("retransmits") > 0
         # The first span holds the end of slow start.
-        later = spans[1:] or spans or [self._whole]
+        later = self._later_spans = spans[1:] or spans or [self._whole]
         self._late = flow.part(later[0].first, flow.sample_count)
 
     def is_full_despite_window(self, stretch: Stretch) -> bool:
@@ -219,9 +219,14 @@ class PathHistory:
         rates = [span.throughput_bps for span in self._spans]
         return len(rates) >= 4 and _deviation(rates) < _LINK_DEVIATION
 
+    def _late_samples(self, column: str) -> list[tuple[float, ...]]:
+        """Every stream's value in each. A stall lies between the spans, and so is left out."""
+        spans = self._later_spans
+        return [row for span in spans for row in zip(*(s.counts(column) for s in span.streams))]
+
     @cached_property
     def _is_flat(self) -> bool:
-        rates = list(map(sum, zip(*(stream.counts("throughput") for stream in self._late.streams))))
+        rates = list(map(sum, self._late_samples("throughput")))
         width = max(1, round(_FLATNESS_BIN_S / mean(self._late.steps_s)))
         bins = [mean(rates[first : first + width]) for first in range(0, len(rates), width)]
         return _deviation(bins) < _LINK_DEVIATION
@@ -229,8 +234,7 @@ class PathHistory:
     @cached_property
     def _rises(self) -> tuple[float, float]:
         """How much larger cwnd was in its top third than in its bottom third, and the RTT then."""
-        windows = map(sum, zip(*(stream.counts("cwnd") for stream in self._late.streams)))
-        rtts_s = map(mean, zip(*(stream.counts("rtt") for stream in self._late.streams)))
+        windows, rtts_s = map(sum, self._late_samples("cwnd")), map(mean, self._late_samples("rtt"))
         pairs = sorted(zip(windows, rtts_s), key=lambda pair: pair[0])
         third = len(pairs) // 3
         if third < 4:
