@@ -23,7 +23,11 @@ def cut_for(scene, seconds):
 
 @pytest.mark.parametrize(
     ("front", "fields"),
-    [("plugins", {}), ("plugins", {"reverse": True, "udp": True}), ("command", {"reverse": True})],
+    [
+        ("plugins", {}),
+        ("plugins", {"reverse": True, "udp": True, "link_rtt": None}),
+        ("command", {"reverse": True}),
+    ],
 )
 def test_a_cut_link_ends_as_a_partial_result(plugins, front, fields):
     with staged(plugins, front) as scene:
