@@ -26,7 +26,9 @@ impl Token {
         let (token, rest) = datagram.split_first_chunk()?;
         let (number, rest) = rest.split_first_chunk()?;
         let sent_ns = u64::from_be_bytes(*rest.first_chunk()?);
-        (*token == self.0).then(|| Header { number: u64::from_be_bytes(*number), sent_ns })
+        let number = u64::from_be_bytes(*number);
+        // The ledger needs a number after this one, or it would count each copy as new.
+        (*token == self.0 && number < u64::MAX).then_some(Header { number, sent_ns })
     }
 }
 
@@ -48,5 +50,7 @@ mod tests {
         assert_eq!(Token::new(&key, 1).read(&datagram), Some(header));
         assert_eq!(Token::new(&key, 2).read(&datagram), None);
         assert_eq!(Token::new(&key, 1).read(&datagram[..HEADER_BYTES - 1]), None);
+        Token::new(&key, 1).stamp(&mut datagram, Header { number: u64::MAX, ..header });
+        assert_eq!(Token::new(&key, 1).read(&datagram), None);
     }
 }
