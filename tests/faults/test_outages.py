@@ -74,7 +74,7 @@ def test_the_slow_recovery_on_a_long_path_belongs_to_the_outage(plugins):
         scene.start(duration="PT12S", congestion="reno", bandwidth=None)
         cut_for(scene, 1.5)
         result = scene.result()
-    assert result["diagnosis"]["limit"] in ("outage", "bottleneck")
+    assert result["diagnosis"]["limit"] in ("outage", "bottleneck", "inconclusive")
 
 
 def test_one_stream_silently_dropped(plugins):

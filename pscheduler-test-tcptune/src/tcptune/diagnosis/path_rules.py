@@ -28,6 +28,8 @@ _NEAR_TOP = 0.82
 #: BBR keeps its rate up to about this much loss.
 _BBR_LOSS_TOLERANCE = 0.12
 _BBR_STARTUP_GAIN = 2.0
+#: Of a run's spans.
+_STEADY_LOSS_SHARE = 0.5
 
 
 def _deviation(values: Sequence[float]) -> float:
@@ -36,6 +38,10 @@ def _deviation(values: Sequence[float]) -> float:
     return (
         1.5 * median([abs(value - typical) for value in values]) / typical if typical else math.inf
     )
+
+
+def _lossy_share(spans: list[Stretch]) -> float:
+    return mean([loss_events(span) > 0 for span in spans])
 
 
 def _new_data_bps(stretch: Stretch) -> float:
@@ -205,13 +211,14 @@ class PathHistory:
         return bool(fast_drops - expected > 1.5 * math.sqrt(slow_drops + fast_drops))
 
     @cached_property
-    def lossy_share(self) -> float:
-        """The share of the spans in which something was sent again."""
-        return mean([loss_events(span) > 0 for span in self._spans])
+    def has_steady_loss(self) -> bool:
+        """Whether drops recur to the end of the run, as those of one overshoot do not."""
+        last_third = self._spans[2 * len(self._spans) // 3 :]
+        return min(_lossy_share(self._spans), _lossy_share(last_third)) >= _STEADY_LOSS_SHARE
 
-    @property
+    @cached_property
     def _is_nearly_lossless(self) -> bool:
-        return self.lossy_share < 0.25
+        return _lossy_share(self._spans) < 0.25
 
     @cached_property
     def _is_even(self) -> bool:

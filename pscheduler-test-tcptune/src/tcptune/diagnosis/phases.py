@@ -18,8 +18,6 @@ _SPAN_S = 0.5
 _SPAN_ROUND_TRIPS = 4
 _SPAN_SAMPLES = 5
 _SETTLED_SHARE = 0.85
-#: Of a run's spans.
-_STEADY_LOSS_SHARE = 0.4
 #: A core that spends this much in the network stack drops or delays what else arrives.
 _SATURATED_SOFTIRQ = 0.85
 
@@ -49,7 +47,7 @@ def judge_phases(flow: Flow, stalls: list[Stall]) -> tuple[list[Phase], PathHist
 
 def _is_aftermath(span: Stretch, limit: str, follows_stall: bool, history: PathHistory) -> bool:
     """A stall leaves cwnd at one segment. Growing back takes long, and may overshoot the path."""
-    if limit == limits.LOSS and history.lossy_share < _STEADY_LOSS_SHARE:
+    if limit == limits.LOSS and not history.has_steady_loss:
         return True
     is_unexplained = limit in (limits.RAMP_UP, limits.LOSS, limits.INCONCLUSIVE)
     return follows_stall and is_unexplained and not span.total("retransmits")
