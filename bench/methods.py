@@ -15,6 +15,8 @@ from typing import NamedTuple
 from bench.meter import ROUNDS, outcome, print_header, print_row
 from tcptune import Json
 from tcptune.errors import UserError
+from tcptune.options import MOST_TRIALS
+from tcptune.trials.task import MOST_STREAMS_IN_TASK
 from tcptune.timeline import MOST_INTERVALS, MOST_SAMPLES
 from tcptune.units import format_time
 
@@ -23,6 +25,8 @@ _STOCK_CLASSES = Path("/usr/lib/pscheduler/classes")
 _TEST, _TOOL, _ARCHIVER = "test/tcptune", "tool/tcpbench", "archiver/telemetry"
 _TWINS = {_TEST: "test/throughput", _TOOL: "tool/iperf3", _ARCHIVER: "archiver/http"}
 _MOST_MERGE_S = 2.0
+#: What pScheduler allows a merge.
+_SERVERS_S = 5.0
 
 
 class Pair(NamedTuple):
@@ -44,8 +48,10 @@ class Installation:
         self._env = {
             "PATH": f"{root}/usr/libexec/tcpbench:/usr/bin:/bin",
             "PYTHONPATH": str(next(root.glob("usr/lib/python*/*-packages"))),
-            "TCPBENCH_CONFIG": os.devnull,
+            "TCPBENCH_CONFIG": str(root / "site.conf"),
         }
+        caps = f"max-trials = {MOST_TRIALS}\nmax-duration = 1h"
+        (root / "site.conf").write_text(f"[tcpbench]\n{caps}\n")
 
     def call(self, method: Path, document: object, *words: str) -> tuple[bytes, float]:
         """The answer, and the time that it took."""
@@ -59,7 +65,7 @@ class Installation:
     def run_test(self, fields: Json) -> Json:
         """Runs a test on loopback, and returns the input of its merge."""
         test = {"type": "tcptune", "spec": {**fields, "dest": "127.0.0.1", "loopback": True}}
-        schedule = {"start": datetime.now(timezone.utc).isoformat(), "duration": "PT20S"}
+        schedule = {"start": datetime.now(timezone.utc).isoformat(), "duration": "PT200S"}
         task = {"schema": 1, "participant": 0, "participant-data": [{}], "test": test}
         answer, _ = self.call(self.classes / _TOOL / "run", {**task, "schedule": schedule})
         return {"test": test, "results": [json.loads(answer)]}
@@ -125,12 +131,25 @@ def _largest_merge(plugins: Installation, fields: Json) -> bool:
     samples_in = {"duration": 3 * intervals, "interval": 3, "sample-interval": 1}
     times = {name: f"PT{count * sample_s:.3f}S" for name, count in samples_in.items()}
     ran = plugins.run_test({**times, "parallel": streams, "bandwidth": 2 * 10**6, **fields})
+    return _time_merge(plugins, ran, _MOST_MERGE_S)
+
+
+def _largest_sweep(plugins: Installation) -> bool:
+    streams = MOST_STREAMS_IN_TASK // MOST_TRIALS
+    times = {"duration": f"PT{MOST_SAMPLES // MOST_STREAMS_IN_TASK * 0.002:.3f}S"}
+    fields = {**times, "sample-interval": "PT0.002S", "parallel": streams, "bandwidth": 10**7}
+    return _time_merge(plugins, plugins.run_test({**fields, "repeats": MOST_TRIALS}), _SERVERS_S)
+
+
+def _time_merge(plugins: Installation, ran: Json, most_s: float) -> bool:
     results, seconds = zip(*(plugins.merge(ran) for _ in range(3)))
-    samples = sum(len(stream["time"]) for stream in results[0]["series"]["json"])
-    is_met = bool(median(seconds) < _MOST_MERGE_S)
+    trials = len(results[0]["trials"]["json"]) if "trials" in results[0] else 1
+    samples = trials * sum(len(stream["time"]) for stream in results[0]["series"]["json"])
+    is_met = bool(median(seconds) < most_s)
     print(
-        f"- The merge of {samples:,} {results[0]['protocol'].upper()} samples, with its verdict: "
-        f"{format_time(median(seconds))}, target 2 s: {outcome(is_met)}."
+        f"- The merge of {samples:,} {results[0]['protocol'].upper()} samples in {trials} "
+        f"trial{'s' * (trials > 1)}, with its verdict: {format_time(median(seconds))}, "
+        f"target {most_s:g} s: {outcome(is_met)}."
     )
     return is_met
 
@@ -146,4 +165,5 @@ def main() -> bool:
             print(f"The stock plugins are not in {_STOCK_CLASSES}, so there is no comparison.")
         print()
         results += [_largest_merge(plugins, kind) for kind in ({}, {"udp": True})]
+        results.append(_largest_sweep(plugins))
     return all(results)

@@ -151,3 +151,11 @@ def test_a_gateway_that_forgets_idle_connections(plugins):
         """
         scene.lab.run("dest", ["nft", "-f", "-"], input=rules, text=True, check=True)
         assert_whole(scene.test(duration="PT8S"), 8)
+
+
+def test_a_sweep_names_the_trial_that_met_an_outage(plugins):
+    with staged(plugins) as scene:
+        scene.start(duration="PT5S", repeats=2)
+        cut_for(scene, 1)
+        result = scene.result()
+    assert result["succeeded"] and "The path stalled in trial 1," in " ".join(result["warnings"])

@@ -6,6 +6,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from tcptune import Json
+from tcptune.diagnosis.flow import dig
 from tcptune.result.conclude import conclude
 from tcptune.result.merge import failure
 from tcptune.spec import with_fields
@@ -41,6 +42,7 @@ def conclude_task(task: Task, documents: list[object]) -> Json:
         dests = entry.get("dest") or _kept_by_dest(documents[1], step.number)
         result = findings.results[step.number] = conclude(trial, [entry["source"], dests])
         findings.records.append(trial_record(step, trial, result))
+    findings.warnings.extend(_stall_warnings(findings.results))
     return task_result(task, findings)
 
 
@@ -133,6 +135,21 @@ def _search_figures(task: Task, records: list[Json], good: list[Json], shown: Js
         figures["default-throughput"] = default_bps
         figures["gain"] = carried_bps(shown) / default_bps
     return figures
+
+
+def _stall_warnings(results: dict[int, Json]) -> list[str]:
+    """Only the best trial's own warnings are shown, and a stall makes another look slow."""
+    stalled = [
+        str(number)
+        for number, result in results.items()
+        if result["succeeded"] and dig(result, "diagnosis", "json", "stalls")
+    ]
+    if not stalled:
+        return []
+    return [
+        f"The path stalled in trial {', '.join(stalled)}, so the comparison may be unfair to "
+        "its setting; test again."
+    ]
 
 
 def _failure_warnings(records: list[Json]) -> list[str]:
