@@ -141,3 +141,14 @@ def noisy_search(seed):
 
 def test_readings_that_disagree_are_repeated_before_a_slower_setting_wins():
     assert sum(noisy_search(seed) >= 0.95 for seed in range(200)) >= 170
+
+
+def test_a_full_path_with_dips_is_paced_at_the_rate_between_them():
+    task = plan_task({"dest": "b", "tune": "PT600S"})
+    space, records = search_space(task, OFFER, OFFER, RTT_S, 0.5), []
+    while not isinstance(step := next_step(task, space, records, 8 - len(records)), str):
+        record = {"spec": step.fields, **measure(task.trial_of(step), resent=0.1)}
+        record["plateau-throughput"] = record["throughput"]
+        record["throughput"] *= 1 if "fq-rate" in step.fields else 0.9
+        records.append(record)
+    assert winning_trials(task, space, records)[0]["throughput"] > 0.99 * LINK_BPS

@@ -13,9 +13,10 @@ from tcptune.spec import with_fields
 from tcptune.trials import recipe
 from tcptune.trials.compare import compare_settings
 from tcptune.trials.record import trial_record
-from tcptune.trials.search import carried_bps, winning_trials
+from tcptune.trials.search import winning_trials
 from tcptune.trials.space import space_from_json
 from tcptune.trials.task import Step, Task
+from tcptune.trials.tried import carried_bps
 
 
 class Findings(NamedTuple):

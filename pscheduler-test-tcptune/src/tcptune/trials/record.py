@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_right
+from itertools import accumulate
 from typing import Any
 
 from tcptune import Json
-from tcptune.diagnosis.flow import Flow
+from tcptune.diagnosis.flow import Flow, Stretch, mean, quantile
 from tcptune.plan import Trial
 from tcptune.trials.task import Step
 
@@ -16,6 +18,8 @@ _COPIED = (
 )
 #: Fields whose effect is all in what the sender's kernel made of them.
 _READ_BACK_AT_SENDER = ("congestion", "mss", "fq-rate", "ip-tos", "ip-version", "parallel")
+#: Not the highest, which may be the burst after a host's stall.
+_PLATEAU_QUANTILE = 0.7
 _SWITCHES_OFF_BY_DEFAULT = ("reverse", "no-delay", "udp")
 
 
@@ -49,11 +53,22 @@ def _tcp_figures(trial: Trial, result: Json) -> Json:
     flow = Flow(trial, result)
     measured = flow.part(bisect_right(flow.series[0]["time"], result["omit"]), flow.sample_count)
     return {
-        # A short trial's throughput can exceed the link's rate by a tenth, and this cannot.
+        # From a host of release 0.1, throughput can exceed the link's rate, and this cannot.
         "carried-throughput": float(measured.carried_bps),
+        "plateau-throughput": _plateau_bps(measured),
         "retransmit-share": float(measured.retransmit_share),
         "mss": flow.mss_bytes,
     }
+
+
+def _plateau_bps(measured: Stretch) -> float:
+    """The rate between the dips, which on a full path is the path's own."""
+    rates = list(map(sum, zip(*(one.counts("throughput") for one in measured.streams))))
+    # Over less than a round trip, a window's burst would pass for a rate.
+    count = 2 + math.ceil(measured.flow.min_rtt_s / mean(measured.steps_s))
+    totals = [0.0, *accumulate(rates)]
+    means = [(later - total) / count for total, later in zip(totals, totals[count:])]
+    return max(quantile(means, _PLATEAU_QUANTILE), float(measured.carried_bps))
 
 
 def _applied(name: str, asked: Any, trial: Trial, settings: Json) -> Any:

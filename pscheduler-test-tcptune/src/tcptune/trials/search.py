@@ -11,11 +11,12 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 from tcptune import Json
 from tcptune.trials.space import Space, timing_fields
 from tcptune.trials.task import SEARCH_FIELDS, Step, Task
+from tcptune.trials.tried import Setting, Tried
 
 #: Settings within this share of the fastest tie with it.
 TIE_SHARE = 0.02
@@ -28,57 +29,12 @@ _PER_STREAM_LIMITS = (
 )
 _STREAM_FACTOR = 4
 _PACING_STEP = 1.15
+#: Of the path's rate: what counts as filling it, and as near enough to show it.
+_FULL_SHARE, _NEAR_SHARE = 0.97, 0.85
 #: Of one setting, on a noisy path.
 _MOST_REPEATS = 4
-#: Below these, retransmissions and queueing are not worth telling apart.
-_SLIGHT_RETRANSMIT_SHARE = 0.002
-_SLIGHT_QUEUE_SHARE, _SLIGHT_QUEUE_S = 0.15, 0.002
 #: What a segment takes beyond its payload: as fq's pacing counts, and on an Ethernet wire.
 _HEADER_BYTES, _WIRE_OVERHEAD_BYTES = 66, 90
-
-
-class Setting(NamedTuple):
-    """In the order of SEARCH_FIELDS. None is the host's choice, or the spec's."""
-
-    congestion: str | None
-    streams: int
-    window_bytes: int | None
-    pacing_bps: int | None
-
-
-class Tried(NamedTuple):
-    """The good trials of one setting."""
-
-    setting: Setting
-    records: list[Json]
-
-    @property
-    def rate_bps(self) -> float:
-        return float(median(map(carried_bps, self.records)))
-
-    @property
-    def spread(self) -> float:
-        """How far its slowest trial was below its fastest, as a share."""
-        rates_bps = list(map(carried_bps, self.records))
-        return 1 - min(rates_bps) / max(rates_bps) if max(rates_bps) else 0.0
-
-    @property
-    def limit(self) -> str:
-        return str(self.records[-1].get("limit", "inconclusive"))
-
-    def figure(self, name: str) -> float:
-        return float(median(record.get(name, 0.0) for record in self.records))
-
-    def harm(self) -> tuple[int, int]:
-        """Retransmissions and queueing in coarse steps, so that noise decides no tie."""
-        queue_s = self.figure("rtt") - self.figure("min-rtt")
-        slight_queue_s = _SLIGHT_QUEUE_SHARE * self.figure("min-rtt") + _SLIGHT_QUEUE_S
-        ratios = (
-            self.figure("retransmit-share") / _SLIGHT_RETRANSMIT_SHARE,
-            queue_s / slight_queue_s,
-        )
-        resent, queued = (1 + int(math.log(ratio, 3)) if ratio >= 1 else 0 for ratio in ratios)
-        return resent, queued
 
 
 _Moves = Iterator[tuple[Setting, str]]
@@ -156,7 +112,8 @@ class _Search:
     def is_link_full(self) -> bool:
         """The verdict alone is not enough: a path that is nine tenths full also gets it.
 
-        So either the link's stated rate is reached, or pushing harder has gained nothing.
+        So either the link's stated rate is reached, or pushing harder has gained nothing and the
+        rate has no dips left to fill.
         """
         link_bps = self._task.trial.link_bps or math.inf
         fastest = self._fastest()
@@ -167,6 +124,8 @@ class _Search:
             )
         if fastest.rate_bps >= (1 - TIE_SHARE) * ceiling_bps:
             return True
+        if fastest.rate_bps < _FULL_SHARE * self._path_bps():
+            return False
         full = [one for one in self.tried if one.limit == "bottleneck"]
         can_add_streams = "parallel" in self._task.varied and self._space.streams > 1
         return any(
@@ -216,6 +175,12 @@ class _Search:
     def _fastest(self) -> Tried:
         return max(self.tried, key=lambda one: one.rate_bps)
 
+    def _path_bps(self) -> float:
+        """What the faster settings reached between their dips."""
+        least_bps = _NEAR_SHARE * self._fastest().rate_bps
+        near = [one for one in self.tried if one.rate_bps >= least_bps]
+        return median(one.figure("plateau-throughput") for one in near)
+
     def _ties(self) -> list[Tried]:
         least_bps = (1 - TIE_SHARE) * self._fastest().rate_bps
         return [one for one in self.tried if one.rate_bps >= least_bps]
@@ -236,7 +201,10 @@ class _Search:
         else:
             changes = [("another algorithm", change) for change in algorithms[:1]]
             changes.append(("more streams", streams))
-            if one.figure("retransmit-share"):
+            if limit == "bottleneck" and one.harm()[0] and setting.streams > 1:
+                # The streams overflow a path whose rate is known, and more would do so too.
+                changes.insert(-1, ("pacing", self._pacing(one, headroom=1.0)))
+            elif one.figure("retransmit-share"):
                 changes.append(("pacing", self._pacing(one, _PACING_STEP)))
             changes += [("another algorithm", change) for change in algorithms[1:]]
             changes += [("a window that fits the path", self._fitting_window(one))]
@@ -277,13 +245,13 @@ class _Search:
         """Once for a setting: a cap that is a little different would tell nothing new."""
         if any(seen.pacing_bps and seen[:3] == one.setting[:3] for seen in self._seen):
             return {}
+        # A cap at a rate that had dips would keep their loss for good.
+        total_bps = max(headroom * one.rate_bps, self._path_bps())
         # The fq qdisc, which perfSONAR hosts use, counts headers.
-        wire_bps = (
-            one.rate_bps / _payload_share(one.records[0], _HEADER_BYTES) / one.setting.streams
-        )
+        wire_bps = total_bps / _payload_share(one.records[0], _HEADER_BYTES) / one.setting.streams
         advised = (advice.get("spec", {}) for advice in one.records[0].get("advice", ()))
         caps = [spec.get("fq-rate") or 0 for spec in advised if "parallel" not in spec]
-        return {"fq-rate": _tidy(max([headroom * wire_bps, *(caps if headroom > 1 else ())]))}
+        return {"fq-rate": _tidy(max([wire_bps, *(caps if headroom > 1 else ())]))}
 
     def _other_algorithms(self, one: Tried) -> list[Json]:
         """Where one that backs off on loss has done badly, the rest of its kind would too."""
@@ -307,10 +275,6 @@ class _Search:
         ]
         is_settled = any(fewer <= streams < setting.streams for streams in rivals)
         return {"parallel": fewer} if fewer and not is_settled else {}
-
-
-def carried_bps(record: Json) -> float:
-    return float(record.get("carried-throughput") or record["throughput"])
 
 
 def _payload_share(record: Json, overhead_bytes: int) -> float:
