@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tcpbench.cli.history import LIMITS
-from tcpbench.cli.main import _COMMANDS
+from tcpbench.cli.main import COMMANDS
 from tcptune.arguments import Parser
 from tcptune.options import OPTIONS
 
@@ -32,11 +32,11 @@ def completions(*words):
 
 
 def test_commands():
-    assert completions("") == {*_COMMANDS, "--help", "--version"}
+    assert completions("") == {*COMMANDS, "--help", "--version"}
     assert completions("hi") == {"history"}
 
 
-@pytest.mark.parametrize("command", _COMMANDS)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_every_option_that_the_help_lists(command, monkeypatch):
     def give_up(parser, _):
         raise StopIteration(parser)
