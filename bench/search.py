@@ -16,8 +16,8 @@ from tcptune import Json
 from tcptune.trials.task import describe_setting
 from tcptune.units import KIB, MIB, format_rate, iso_duration
 
-#: The search was developed on seeds below 2000.
-_SEEDS = range(2400, 2412)
+#: The search was developed on seeds below 3000.
+_SEEDS = range(3600, 3612)
 _LABS_AT_ONCE = 6
 _GRID = {
     "congestion": ["reno", "cubic", "bbr"],
