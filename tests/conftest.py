@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["support.side_by_side"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

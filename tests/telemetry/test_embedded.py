@@ -1,7 +1,6 @@
 """The embedded store, read with plain SQL."""
 
 import json
-import re
 import resource
 import sqlite3
 import subprocess
@@ -77,7 +76,6 @@ def test_every_documented_column_has_a_place():
     section = page.split("## Series")[1].split("\n## ")[0]
     cells = [line.split("|")[1] for line in section.splitlines() if line.startswith("| `")]
     documented = {name.strip(" `") for cell in cells for name in cell.split(",")}
-    documented.update(re.findall("`(.+?)`", page.split("The series keep")[1].split("\n\n")[0]))
     assert documented == {"time", *(metric.column for metric in SAMPLE_METRICS)}
 
 

@@ -194,6 +194,7 @@ def test_a_search_keeps_to_the_receivers_rate_and_algorithms(plugins, lab):
     ("cap", "words"),
     [("--max-tcp-rate", []), ("--max-udp-rate", ["--udp"]), ("--max-tcp-rate", ["--repeats", 2])],
 )
+@pytest.mark.side_by_side(4)
 def test_the_receiver_stops_a_sender_that_breaks_its_cap(cap, words):
     with serving(cap, "20M", **SECRET) as (run, _):
         words = [*run, "--json", "--no-store", "-t", 20, "--sample-interval", 20, *words]

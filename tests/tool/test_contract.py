@@ -161,6 +161,7 @@ def test_each_buffer_and_the_bind_addresses_reach_their_own_end(plugins, lab, re
 
 
 @pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.side_by_side(4)
 def test_a_window_cut_by_the_kernel_names_the_host_sysctl_and_value(plugins, lab, reverse):
     largest = int(lab.sysctl("dest", "net.core.rmem_max"))
     if largest >= 1 << 29:
@@ -173,6 +174,7 @@ def test_a_window_cut_by_the_kernel_names_the_host_sysctl_and_value(plugins, lab
 
 
 @pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.side_by_side(4)
 def test_a_missing_algorithm_is_the_senders_fault(plugins, lab, reverse):
     result = plugins.run_test(lab, tcptune(lab, congestion="nosuch", reverse=reverse))
     assert not result["succeeded"]
@@ -180,6 +182,7 @@ def test_a_missing_algorithm_is_the_senders_fault(plugins, lab, reverse):
     assert result["error"].count("modprobe tcp_nosuch") == 1
 
 
+@pytest.mark.side_by_side(4)
 def test_an_algorithm_that_is_loaded_but_not_allowed_has_another_cure(plugins, lab):
     loaded, allowed = (
         set(lab.sysctl("source", f"net.ipv4.tcp_{kind}_congestion_control").split())
@@ -193,6 +196,7 @@ def test_an_algorithm_that_is_loaded_but_not_allowed_has_another_cure(plugins, l
 
 
 @pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.side_by_side(4)
 def test_a_satellite_path_fits_the_default_slot(plugins, reverse):
     with running_lab(Path(rtt_s=0.6)) as lab:
         result = plugins.run_test(
@@ -201,6 +205,7 @@ def test_a_satellite_path_fits_the_default_slot(plugins, reverse):
     assert result["succeeded"] and result["duration"] == 2.0
 
 
+@pytest.mark.side_by_side(4)
 def test_a_loopback_task_has_one_participant(plugins, lab):
     test = {"type": "tcptune", "spec": {"loopback": True, "duration": "PT1S", "bandwidth": 10**7}}
     hosts = plugins.call(lab, "source", "test/tcptune/participants", test["spec"])
@@ -226,6 +231,7 @@ def test_the_default_caps_hold_until_the_site_raises_them(plugins, lab, fields, 
     ]
 
 
+@pytest.mark.side_by_side(4)
 def test_a_site_can_keep_its_facts_to_itself(plugins, lab):
     private = plugins.root / "private.conf"
     private.write_text("[tcpbench]\naudit = no\n")
@@ -234,6 +240,7 @@ def test_a_site_can_keep_its_facts_to_itself(plugins, lab):
     assert result["hosts"]["json"] == {"source": None, "dest": None}
 
 
+@pytest.mark.side_by_side(4)
 def test_the_stock_throughput_test_gets_its_own_closed_shape(plugins, lab):
     spec = {**tcptune(lab, parallel=2, window_size=100_000, udp=False)["spec"], "schema": 7}
     result = plugins.run_test(lab, {"type": "throughput", "spec": spec})

@@ -51,12 +51,14 @@ def test_windows_that_the_kernel_cut_alike_are_one_setting():
     }
 
 
+@pytest.mark.side_by_side(4)
 def test_a_sweep_fails_only_if_every_trial_does():
     done = tcpbench("run", "--loopback", "--json", "--sweep", "congestion=nosuch,neither")
     result = json.loads(done.stdout)
     assert done.returncode == 1 and "best" not in result and len(result["trials"]["json"]) == 2
 
 
+@pytest.mark.side_by_side(4)
 def test_an_ip_version_that_does_not_work_costs_only_its_own_trials():
     with serving("--no-secret") as (run, _):
         run[2] = "localhost"
@@ -94,6 +96,7 @@ def test_ctrl_c_keeps_the_trials_so_far():
     assert run.returncode == 130 and "The sweep ended after" in output and "Best setting" in output
 
 
+@pytest.mark.side_by_side(4)
 def test_a_scheduled_sweep_fits_its_slot_on_fresh_connections(plugins):
     fields = {"duration": "PT0.5S", "link-rtt": "PT0.1S", "fq-rate": 10_000_000}
     fields["sweep"] = {"parallel": [1, 3], "reverse": [False, True]}

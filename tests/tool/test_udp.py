@@ -115,6 +115,7 @@ def test_datagrams_beyond_the_mtu_are_fragmented_with_a_warning(lab):
     assert any("buffer-length of 1472" in warning for warning in result["warnings"])
 
 
+@pytest.mark.side_by_side(4)
 def test_nothing_received_is_a_failure():
     with running_lab(Path(black_hole_mtu=1300)) as lab:
         result = udp(lab, duration="PT0.3S")
@@ -123,6 +124,7 @@ def test_nothing_received_is_a_failure():
 
 
 @pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.side_by_side(4)
 def test_nothing_is_sent_in_bulk_unless_the_far_address_answers(lab, reverse):
     sender, receiver = ("dest", "source") if reverse else ("source", "dest")
     # What the receiver sends by UDP goes nowhere, so it can prove nothing from its address.
@@ -147,6 +149,7 @@ def start_long_test(lab):
 
 
 @pytest.mark.parametrize("is_silent", [False, True])
+@pytest.mark.side_by_side(4)
 def test_sending_stops_when_the_control_connection_does(lab, is_silent):
     server, client = start_long_test(lab)
     with server.stdout:
@@ -160,6 +163,7 @@ def test_sending_stops_when_the_control_connection_does(lab, is_silent):
     assert packets_sent(lab) < (8000 if is_silent else 2500)
 
 
+@pytest.mark.side_by_side(4)
 def test_a_taken_udp_port_is_named(lab):
     hold = (
         "import socket,sys; s=socket.socket(type=2); s.bind(('',5201)); print(flush=True); input()"
@@ -172,6 +176,7 @@ def test_a_taken_udp_port_is_named(lab):
     assert "UDP port 5201" in result["error"]
 
 
+@pytest.mark.side_by_side(4)
 def test_a_sweep_runs_udp_trials_over_one_control_connection(lab):
     sweep = {"bandwidth": [5_000_000, 20_000_000]}
     result = run_in_lab(lab, {"udp": True, "duration": "PT0.5S", "sweep": sweep})

@@ -1,0 +1,58 @@
+"""Tests that mostly wait can be marked `side_by_side(N)`, and then run N at a time.
+
+They can take parameters, `plugins` and a `lab` of their own, but no other fixture.
+"""
+
+import inspect
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+from support.lab import running_lab
+
+MARK = "side_by_side"
+#: Starting Python is most of a test's work. Starts that bunch up would be late for their slots.
+_BETWEEN_STARTS_S = 0.5
+_outcomes = {}
+_turn = threading.Lock()
+
+
+@pytest.fixture(autouse=True)
+def run_the_group(request, _no_site_files):
+    """The first of a group waits for all, because pytest changes the environment between tests."""
+    mark = request.node.get_closest_marker(MARK)
+    if mark and request.node not in _outcomes:
+        plugins = request.getfixturevalue("plugins")
+        with ThreadPoolExecutor(*mark.args) as pool:
+            for item in request.session.items:
+                if item.get_closest_marker(MARK) == mark:
+                    _outcomes[item] = pool.submit(_call, item, plugins)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker(MARK):
+            item.add_marker(pytest.mark.timeout(3600))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    if pyfuncitem not in _outcomes:
+        return None
+    _outcomes[pyfuncitem].result()
+    return True
+
+
+def _call(item, plugins):
+    with _turn:
+        time.sleep(_BETWEEN_STARTS_S)
+    names = inspect.signature(item.obj).parameters
+    given = {"plugins": plugins, **(item.callspec.params if hasattr(item, "callspec") else {})}
+    with ExitStack() as stack:
+        if "lab" in names:
+            given["lab"] = stack.enter_context(running_lab(None))
+        item.obj(**{name: given[name] for name in names})
