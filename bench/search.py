@@ -18,7 +18,9 @@ from tcptune.units import KIB, MIB, format_rate, iso_duration
 
 #: The search was developed on seeds below 3000.
 _SEEDS = range(3600, 3612)
-_LABS_AT_ONCE = 6
+#: Fewer for the reruns: a stall on a busy host costs a reading a few percent, which the grid's
+#: best of 45 hides and a median of three does not.
+_LABS_AT_ONCE, _RERUNS_AT_ONCE = 6, 3
 _GRID = {
     "congestion": ["reno", "cubic", "bbr"],
     "parallel": [1, 2, 4, 8, 16],
@@ -45,6 +47,10 @@ _TROUBLES = (
     ("slow link", "small buffers"),
     ("random loss", "shallow queue", "small buffers"),
 )
+
+
+#: A result, and the seconds that it took.
+Timed = tuple[Json, float]
 
 
 class Outcome(NamedTuple):
@@ -89,7 +95,7 @@ def draw_path(seed: int) -> Path:
     )
 
 
-def _timed(lab: Lab, fields: Json) -> tuple[Json, float]:
+def _timed(lab: Lab, fields: Json) -> Timed:
     began = time.monotonic()
     return run_in_lab(lab, fields), time.monotonic() - began
 
@@ -102,11 +108,17 @@ def _random_answer(grid: Json, grid_s: float) -> Json:
     return {name: value for name, value in fastest["spec"].items() if value is not None}
 
 
-def _measure(seed: int) -> Outcome:
+def _explore(seed: int) -> tuple[Timed, Timed]:
+    """The grid and the search."""
     with Lab(draw_path(seed)) as lab:
-        grid, grid_s = _timed(lab, {**_TIMING, "sweep": _GRID, "seed": seed})
-        search, search_s = _timed(lab, {"tune": iso_duration(_BUDGET_S)})
-        answers = grid["best"]["spec"], search["best"]["spec"], _random_answer(grid, grid_s)
+        grid = _timed(lab, {**_TIMING, "sweep": _GRID, "seed": seed})
+        return grid, _timed(lab, {"tune": iso_duration(_BUDGET_S)})
+
+
+def _rerun(seed: int, explored: tuple[Timed, Timed]) -> Outcome:
+    (grid, grid_s), (search, search_s) = explored
+    answers = grid["best"]["spec"], search["best"]["spec"], _random_answer(grid, grid_s)
+    with Lab(draw_path(seed)) as lab:
         rounds = [
             [run_in_lab(lab, {**_TIMING, **answer}).get("throughput", 0.0) for answer in answers]
             for _ in range(_RERUNS)
@@ -136,7 +148,9 @@ def main() -> bool:
     print("|---|---|---|---|---|---|---|---|---|", flush=True)
     outcomes = []
     with ThreadPoolExecutor(_LABS_AT_ONCE) as pool:
-        for seed, outcome in zip(_SEEDS, pool.map(_measure, _SEEDS)):
+        explored = list(pool.map(_explore, _SEEDS))
+    with ThreadPoolExecutor(_RERUNS_AT_ONCE) as pool:
+        for seed, outcome in zip(_SEEDS, pool.map(_rerun, _SEEDS, explored)):
             print(_row(seed, outcome), flush=True)
             outcomes.append(outcome)
     met = sum(one.is_met() for one in outcomes)
