@@ -162,6 +162,8 @@ fn await_data(plan: &Plan, sockets: &[Socket], peer: &mut Peer, token: Token) ->
     let nothing = if plan.udp { Kind::NoDatagrams } else { Kind::NoData };
     let is_data = |socket| !plan.udp || udp::flows::has_data(socket, token);
     loop {
+        // Its last word may be heard after the look at the sockets, so one more look follows it.
+        let had_ended = peer.has_ended;
         let watched = sockets.iter().map(|socket| wait::readable(socket.as_fd())).collect();
         let are_readable = peer.wait_in_setup(nothing, watched)?;
         if sockets.iter().zip(are_readable).any(|(socket, readable)| readable && is_data(socket)) {
@@ -171,7 +173,7 @@ fn await_data(plan: &Plan, sockets: &[Socket], peer: &mut Peer, token: Token) ->
             let end_us = plan.ticks_ms.last().map_or(0, |ms| ms * 1000);
             return Ok(Duration::from_micros(peer.progress.time_us.min(end_us)).max(LONGEST_WAIT));
         }
-        if peer.has_ended {
+        if had_ended {
             return Err(nothing.into());
         }
     }

@@ -151,6 +151,10 @@ impl<'a, P: Program> Worker<'a, P> {
     pub fn run(&mut self, start: Instant, progress: &Mutex<Progress>) -> Result<()> {
         let cpu = CpuClock::new();
         self.sample(start, &cpu, 0)?;
+        // A thread that starts after a short trial's last tick must not pass for a dead path.
+        for _ in 0..self.ready.len() {
+            self.step_next(start.elapsed())?;
+        }
         let mut ticks = self.ticks_ms.iter().map(|&ms| Duration::from_millis(ms)).peekable();
         let mut steps_left_in_round = self.ready.len();
         while let Some(&tick) = ticks.peek() {
