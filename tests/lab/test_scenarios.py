@@ -10,6 +10,7 @@ import pytest
 
 from support.lab import running_lab
 from support.needs import unavailable
+from tcpbench.lab.path import Path
 from tcpbench.lab.runner import TCPBENCH, run_in_lab
 from tcpbench.lab.scenarios import LIMIT_SCENARIOS, SCENARIOS
 from tcptune.plan import plan_trial
@@ -88,7 +89,6 @@ def test_without_a_lab_the_demo_says_why_and_uses_loopback(tmp_path):
         ("--rtt 20 --loss 1", "write 1%"),
         ("--rtt 20 --queue 5", "--queue has no effect without --rate"),
         ("--rtt 20 --dest b", "remove --dest"),
-        ("--rtt 20 --dest-sysctl net.core.rmem_max=5", "whole machine"),
     ],
 )
 def test_bad_input(words, phrase):
@@ -103,3 +103,9 @@ def test_no_plugin_method_can_reach_the_lab():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert not [name for name in listed.stdout.split() if name.startswith("tcpbench")]
+
+
+def test_a_sysctl_of_the_whole_machine_is_refused():
+    with running_lab(Path(rtt_s=0.02)):
+        done = lab_command("--rtt", "20", "--dest-sysctl", "net.core.rmem_max=5")
+    assert done.returncode == 2 and "whole machine" in done.stderr and done.stderr.count("\n") == 1

@@ -64,7 +64,7 @@ def test_the_commands_work_as_written(tmp_path):
         assert "tcpbench " in line or line.startswith(
             (*RUN_ELSEWHERE, "make run", "pscheduler task")
         )
-    with running_lab(None), ThreadPoolExecutor() as pool:
+    with running_lab(PATH), ThreadPoolExecutor() as pool:
         standalone, scheduled = (
             pool.submit(run_without_a_server, tmp_path),
             pool.submit(run_as_scheduled),
