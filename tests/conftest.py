@@ -1,5 +1,9 @@
+import sys
+
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tcpbench.cli.main import main
 
 pytest_plugins = ["support.side_by_side"]
 
@@ -11,6 +15,17 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def tcpbench(monkeypatch, capsys):
+    """Runs the command in this process, and gives its exit status, output and errors."""
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["tcpbench", *map(str, words)])
+        return (main(), *capsys.readouterr())
+
+    return run
 
 
 @pytest.fixture(autouse=True)

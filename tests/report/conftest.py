@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.lab import running_lab
-from tcpbench.cli.main import main
 from tcpbench.lab.path import Path
 from tcpbench.lab.runner import run_in_lab
 
@@ -45,17 +44,6 @@ def measured():
     with ThreadPoolExecutor(len(names)) as pool:
         texts = {name: pool.submit(measure, name) for name in names}
     return lambda name: json.loads(texts[name].result())
-
-
-@pytest.fixture
-def tcpbench(monkeypatch, capsys):
-    """Runs the command, and gives its exit status, output and errors."""
-
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["tcpbench", *map(str, words)])
-        return (main(), *capsys.readouterr())
-
-    return run
 
 
 @pytest.fixture

@@ -4,29 +4,18 @@ import json
 import random
 import shutil
 import sqlite3
-import sys
 from contextlib import closing
 
 import pytest
 
 from support.stores_faults import fake_server
 from support.stores_records import tcptune_record
-from tcpbench.cli.main import main
 from tcptune_telemetry.archive import archive_record
 from tcptune_telemetry.stores import embedded
 from telemetry.embedded_store import count, put, sql
 
 PAGE_BYTES = 4096
 RUN = ["run", "--loopback", "-t", "0.1", "-b", "1M", "--json"]
-
-
-@pytest.fixture
-def tcpbench(monkeypatch, capsys):
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["tcpbench", *map(str, words)])
-        return (main(), *capsys.readouterr())
-
-    return run
 
 
 @pytest.fixture
