@@ -80,7 +80,9 @@ def write(run: Run, path: Path, settings: Settings) -> None:
     now_ms = round(time.time() * 1000)
     with explained(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with closing(sqlite3.connect(path, settings.lock_wait_s, isolation_level=None)) as database:
+        with closing(
+            sqlite3.connect(path, timeout=settings.lock_wait_s, isolation_level=None)
+        ) as database:
             # With a lesser lock, a large run would wait for an idle reader again at every page.
             database.execute("BEGIN EXCLUSIVE")
             check_not_cut_short(database, path)
@@ -165,7 +167,7 @@ def _select(path: Path, query: str, values: tuple[object, ...]) -> list[sqlite3.
             return []
         # Not read-only: whoever comes first after a writer was killed must roll its work back.
         address = path.absolute().as_uri() + "?mode=rw"
-        with closing(sqlite3.connect(address, LONGEST_LOCK_WAIT_S, uri=True)) as database:
+        with closing(sqlite3.connect(address, timeout=LONGEST_LOCK_WAIT_S, uri=True)) as database:
             database.row_factory = sqlite3.Row
             database.execute("BEGIN")
             return [] if _is_blank(database, path) else database.execute(query, values).fetchall()
