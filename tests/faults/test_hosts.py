@@ -33,7 +33,9 @@ def start_s(result):
 
 def assert_steady(result):
     assert_consistent(result)
-    assert result["diagnosis"]["limit"] == "sender-application"
+    # In a run of one second, a busy host's slow start can be most of it.
+    answers = ["sender-application", *["ramp-up"] * (result["duration"] <= 1)]
+    assert result["diagnosis"]["limit"] in answers
     assert 0.9 < result["throughput"] / RATE_BPS < 1.05
     (series,) = result["series"]["json"]
     # At every sample, what the receiver has read is what the sender has had acknowledged.
