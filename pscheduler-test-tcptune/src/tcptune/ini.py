@@ -10,16 +10,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tcptune.errors import UserError, quoted
+from tcptune.kinds import SWITCH_STATES
 
 LARGEST_FILE_BYTES = 1 << 20
 
 _COMMENT = re.compile(r"(?:^|\s)[#;]")
 _TITLE = re.compile(r"\[([^\]]+)\](?:[#;].*)?")
 _SETTING = re.compile(r"([^\[=:][^=:]*)[=:](.*)")
-_SWITCH_STATES = {
-    **dict.fromkeys(("yes", "on", "true", "1"), True),
-    **dict.fromkeys(("no", "off", "false", "0"), False),
-}
 
 
 class Section(dict[str, str]):
@@ -101,7 +98,7 @@ def read_ini(path: Path) -> Sections:
 
 def parse_switch(text: str) -> bool:
     """Read yes/no, on/off, true/false or 1/0."""
-    state = _SWITCH_STATES.get(text.strip().lower())
+    state = SWITCH_STATES.get(text.strip().lower())
     if state is None:
         raise UserError(f"{quoted(text)} is neither yes nor no; write one of the two.")
     return state

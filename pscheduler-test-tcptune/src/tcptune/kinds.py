@@ -9,6 +9,11 @@ from typing import Any, ClassVar
 from tcptune import Json, units
 from tcptune.errors import UserError, did_you_mean, quoted
 
+SWITCH_STATES = {
+    **dict.fromkeys(("yes", "on", "true", "1"), True),
+    **dict.fromkeys(("no", "off", "false", "0"), False),
+}
+
 
 class Kind:
     """`parse` turns a command-line word into a spec value, and `spell` turns it back."""
@@ -37,9 +42,9 @@ class Switch(Kind):
     def parse(self, word: str) -> bool:
         """Only a sweep spells a switch's value out."""
         cleaned = word.strip().lower()
-        if cleaned not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        if cleaned not in SWITCH_STATES:
             raise UserError(f"{quoted(word)} is not a boolean; write true or false.")
-        return cleaned in ("true", "yes", "on", "1")
+        return SWITCH_STATES[cleaned]
 
     def spell(self, value: Any) -> str:
         return "true" if value else "false"
