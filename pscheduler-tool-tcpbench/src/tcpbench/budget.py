@@ -19,6 +19,9 @@ _SPARE_S = 2.0
 #: Two lost SYNs cost three seconds.
 _SETUP_ALLOWANCE_S = 4.0
 _SILENCE_ALLOWANCE_S = 15.0
+#: Where the slot has room, the wait for a silent peer or a suspended engine ends this early, so
+#: that a busy host still gets its result out in time.
+WRAPPING_UP_S = 1.0
 
 #: Once a trial's sockets are reset, for queues to empty and a policer's bucket to fill. The next
 #: trial's handshakes then add round trips that pass through the same queues.

@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from tcpbench.budget import WRAPPING_UP_S
 from tcpbench.programs import find_program
 from tcptune import Json
 from tcptune.errors import UserError
@@ -25,7 +26,7 @@ ENGINE_NAME = "tcpbench-engine"
 STALLED = "stalled"
 
 _LONGEST_SUSPENSION_S = 3.0
-#: Past the deadline. pScheduler drops a result that comes a second after the slot.
+#: Past the deadline, for an engine that runs. pScheduler drops a result a second after the slot.
 _GRACE_S = 0.5
 _LOOK_MS = 200
 _CHUNK_BYTES = 1 << 20
@@ -144,9 +145,11 @@ class Engine:
         ran_at = time.monotonic()
         while not poller.poll(_LOOK_MS):
             now = time.monotonic()
-            if not self._is_suspended():
-                ran_at = now
-            if now > min(ran_at + _LONGEST_SUSPENSION_S, self._deadline + _GRACE_S):
+            if self._is_suspended():
+                limit = min(ran_at + _LONGEST_SUSPENSION_S, self._deadline - WRAPPING_UP_S)
+            else:
+                ran_at, limit = now, self._deadline + _GRACE_S
+            if now > limit:
                 self._has_stalled = True
                 self._process.kill()
                 raise self._death()

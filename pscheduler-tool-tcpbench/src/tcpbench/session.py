@@ -15,7 +15,7 @@ from operator import sub
 from typing import NamedTuple
 
 from tcpbench import addresses, faults
-from tcpbench.budget import milliseconds, setup_seconds, trial_budget
+from tcpbench.budget import WRAPPING_UP_S, milliseconds, setup_seconds, trial_budget
 from tcpbench.engine import Engine, EngineFault, OnProgress
 from tcpbench.measure import measure
 from tcptune import Json
@@ -29,9 +29,6 @@ _HEAD_START_S = 0.25
 #: For a whole result to cross a slow path.
 _RESULT_TRANSFER_S = 120.0
 _IDLE_WAIT_S = 3600.0
-#: Where the slot has room, the wait for a silent peer ends this early, so that a busy host still
-#: gets its result out in time.
-_WRAPPING_UP_S = 1.0
 _LOST_SYN_S = 1.0
 #: An engine that stood still for this long, and for this share of a trial, has spoilt its rate.
 _LEAST_PAUSE_S, _LEAST_PAUSED_SHARE = 1.0, 0.1
@@ -127,7 +124,7 @@ class Session:
         rtt_s = max(self.rtt_s(), trial.link_rtt_s or 0)
         left_s = self.time_left_s()
         spare_s = left_s - trial.timeline.end_ms / 1000 - 4 * rtt_s - _LOST_SYN_S
-        left_s -= min(_WRAPPING_UP_S, max(0.0, spare_s))
+        left_s -= min(WRAPPING_UP_S, max(0.0, spare_s))
         measured = measure(
             self._engine,
             trial,
