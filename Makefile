@@ -21,6 +21,7 @@ endif
 # rustup's cargo comes before the distribution's, which may be too old.
 export PATH := $(CURDIR)/$(BIN):$(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
 
+.DELETE_ON_ERROR:
 .PHONY: build engine run test lint format bench fuzz install uninstall wheel deb rpm dist clean
 
 build: engine .venv/installed
@@ -37,6 +38,9 @@ engine:
 $(BUILT): $(ENGINE)/Cargo.lock $(ENGINE)/Cargo.toml \
     $(shell find $(ENGINE)/src $(ENGINE)/delay-line -type f)
 	@$(MAKE) --no-print-directory engine
+
+crate-licenses.txt: $(ENGINE)/Cargo.lock packaging/crate_licenses.py
+	python3 packaging/crate_licenses.py >$@
 
 .venv/installed: pyproject.toml
 	@packaging/require rust
@@ -95,4 +99,4 @@ dist:
 	packaging/build dist
 
 clean:
-	rm -rf .venv .cache build dist $(ENGINE)/target $(ENGINE)/fuzz/target
+	rm -rf .venv .cache build crate-licenses.txt dist $(ENGINE)/target $(ENGINE)/fuzz/target

@@ -142,6 +142,14 @@ def test_the_packages_hold_what_make_install_does(built, tmp_path):
     assert left == SETTINGS and not list(tmp_path.glob("usr/*/pscheduler/classes/*/*"))
 
 
+def test_the_engine_comes_with_the_licences_of_its_crates(built):
+    assert any("crate-licenses.txt" in path for path in built.paths("tcpbench-engine"))
+    text = (CHECKOUT / "crate-licenses.txt").read_text()
+    # These two offer no choice of Apache-2.0.
+    assert re.search(r"^subtle \S+ \(BSD-3-Clause\)", text, re.M) and "Redistribution" in text
+    assert re.search(r"^generic-array \S+ \(MIT\)", text, re.M)
+
+
 def test_the_rpm_gives_the_archiver_its_folder_and_credentials(rpms):
     form = "[%{FILEMODES:perms} %{FILEUSERNAME} %{FILENAMES}\n]"
     lines = Rpms(rpms).query("pscheduler-archiver-telemetry", form).splitlines()
