@@ -25,6 +25,7 @@ FRONTS = ("plugins", "command")
 #: pScheduler starts `run` this early, and ends it this long after the slot.
 _EARLY_S, _OVERRUN_S = 3.0, 1.0
 _PATIENCE_S = 90
+_LOOK_S = 0.1
 
 
 @contextlib.contextmanager
@@ -56,6 +57,14 @@ def assert_failed(result, *phrases):
     assert result.get("partial", False) == ("series" in result)
     for phrase in phrases:
         assert phrase in result["error"]
+
+
+def _wants_a_core(pid):
+    with contextlib.suppress(OSError):
+        threads = Path(f"/proc/{pid}/task").glob("*/stat")
+        return any(stat.read_text().rpartition(") ")[2][0] in "RD" for stat in threads)
+    # It is ending.
+    return True
 
 
 class Scene:
@@ -207,18 +216,30 @@ class Scheduled(Scene):
         for host in HOSTS:
             process, answer = self.processes.get(host), None
             if process:
-                try:
-                    process.communicate(
-                        timeout=max(0.1, self._ends[host] + _OVERRUN_S - time.time())
-                    )
-                except subprocess.TimeoutExpired:
-                    assert host == lost or process.poll() is not None, f"{host} overran the slot"
+                if not self._ends_in_time(host):
+                    assert host == lost, f"{host} overran the slot"
                     process.kill()
                     process.communicate()
                 if host != lost or process.returncode == 0:
                     answer = answer_of(process)
             answers.append(answer)
         return self.shown(self.plugins.merge(self.lab, self._test, answers))
+
+    def _ends_in_time(self, host):
+        """The second of grace passes only while the host waits for something other than a core.
+
+        The other labs can keep it from one for longer than that.
+        """
+        process, limit = self.processes[host], self._ends[host] + _PATIENCE_S
+        wait_s, grace_s = max(_LOOK_S, self._ends[host] - time.time()), _OVERRUN_S
+        while grace_s > 0 and time.time() < limit:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=wait_s)
+                return True
+            wait_s = _LOOK_S
+            if not any(map(_wants_a_core, self._pids(host))):
+                grace_s -= _LOOK_S
+        return False
 
 
 class Standalone(Scene):

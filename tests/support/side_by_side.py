@@ -1,4 +1,4 @@
-"""Tests that mostly wait can be marked `side_by_side(N)`, and then run N at a time.
+"""Tests that mostly wait can be marked `side_by_side(N)`, and then run up to N at a time.
 
 They can take parameters, `plugins` and a `lab` of their own, but no other fixture.
 """
@@ -8,6 +8,8 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from operator import sub
+from pathlib import Path
 
 import pytest
 
@@ -15,7 +17,9 @@ from support.lab import running_lab
 
 MARK = "side_by_side"
 #: Starting Python is most of a test's work. Starts that bunch up would be late for their slots.
-_BETWEEN_STARTS_S = 0.5
+_BETWEEN_STARTS_S = 0.4
+#: So a slow machine runs fewer at once, instead of starving them all.
+_LEAST_IDLE_SHARE, _MOST_WAITS = 0.2, 5
 _outcomes = {}
 _turn = threading.Lock()
 
@@ -47,9 +51,22 @@ def pytest_pyfunc_call(pyfuncitem):
     return True
 
 
+def _idle_share(seconds):
+    def ticks():
+        counts = list(map(int, Path("/proc/stat").read_text().split()[1:9]))
+        return counts[3], sum(counts)
+
+    before = ticks()
+    time.sleep(seconds)
+    idle, total = map(sub, ticks(), before)
+    return idle / max(1, total)
+
+
 def _call(item, plugins):
     with _turn:
-        time.sleep(_BETWEEN_STARTS_S)
+        for _ in range(_MOST_WAITS):
+            if _idle_share(_BETWEEN_STARTS_S) >= _LEAST_IDLE_SHARE:
+                break
     names = inspect.signature(item.obj).parameters
     given = {"plugins": plugins, **(item.callspec.params if hasattr(item, "callspec") else {})}
     with ExitStack() as stack:
