@@ -62,7 +62,8 @@ def test_a_clean_path_delivers_every_datagram(reverse, ip_version, streams):
 
 def test_loss_on_the_path_is_counted_and_not_blamed_on_a_host():
     with running_lab(Path(rtt_s=0.01, loss=0.02)) as lab:
-        result = udp(lab, bandwidth=100_000_000)
+        # Several intervals, since one in which the host stalled is rightly inconclusive.
+        result = udp(lab, bandwidth=100_000_000, duration="PT2S", interval="PT0.25S")
     figures = result["udp"]
     assert 0.014 < figures["loss"] < 0.026
     arrived_bytes = result["interfaces"]["json"]["dest"]["test-bytes"]
