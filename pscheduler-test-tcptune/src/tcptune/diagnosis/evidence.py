@@ -67,9 +67,15 @@ class Evidence:
 
     def _receive_window(self) -> list[str]:
         window_bytes = self._stretch.summed_median("rwnd") or self._stretch.summed_median("unacked")
+        fullness = f"In flight {self._size('unacked')} = the receiver's window"
+        room_bytes = window_bytes - self._stretch.summed_median("unacked")
+        if room_bytes > 0.1 * window_bytes + self._stretch.summed_median("mss"):
+            full_s = mean([one.total("rwnd-limited-time") for one in self._stretch.streams])
+            fullness = (
+                f"The receiver's window was full {full_s / self._stretch.seconds:.0%} of the time"
+            )
         return [
-            f"In flight {self._size('unacked')} = the receiver's window; "
-            f"{self._per_round_trip(window_bytes)}.",
+            f"{fullness}; {self._per_round_trip(window_bytes)}.",
             f"The reader kept up: {self._size('unread')} lay unread in a receive buffer of "
             f"{self._size('receive-buffer')}. cwnd was {self._size('cwnd')}.",
         ]

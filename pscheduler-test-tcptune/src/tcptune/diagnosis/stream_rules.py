@@ -25,6 +25,8 @@ _STARVED_SHARE = 0.4
 _GROWING = 1.1
 _OFFLOADED_BYTES = 256 << 10
 _AUTOTUNING_ROUND_TRIPS = 12
+#: BBR's probes for more rate take an eighth of the time, and may touch a window that is ample.
+_RWND_LIMITED_SHARE = 0.2
 
 
 def program_limit(flow: Flow, stream: StreamStretch) -> str | None:
@@ -109,11 +111,18 @@ def _fills_cwnd(stream: StreamStretch) -> bool:
 
 
 def _fills_rwnd(stretch: Stretch, stream: StreamStretch) -> bool:
+    is_often_full = stream.total("rwnd-limited-time") > _RWND_LIMITED_SHARE * stretch.seconds
     if not stream.counts("rwnd"):
-        return stream.total("rwnd-limited-time") > 0.2 * stretch.seconds
+        return is_often_full
     columns = zip(stream.levels("unacked"), stream.levels("rwnd"), stream.levels("mss"))
     # TCP sends whole segments, so up to one stays unused.
-    return median([ratio(unacked + mss, rwnd or 1) for unacked, rwnd, mss in columns]) >= 0.9
+    if median([ratio(unacked + mss, rwnd or 1) for unacked, rwnd, mss in columns]) >= 0.9:
+        return True
+    # Where ACKs come in bunches a paced sender refills the window slowly, so few samples see it
+    # full. The clock alone proves nothing: it also runs while a loss is repaired.
+    allowed_bps = ratio(stream.median("rwnd") * 8, stream.median("rtt"))
+    is_near = stream.cruising_bps >= 0.6 * allowed_bps
+    return is_often_full and is_near and not stream.total("retransmits")
 
 
 def _autotuning_has_yet_to_act(stretch: Stretch, stream: StreamStretch) -> bool:
