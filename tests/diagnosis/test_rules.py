@@ -65,6 +65,17 @@ def test_the_arithmetic_in_the_evidence_is_right_and_near_the_rate(limit):
     assert bps == pytest.approx(diagnosis["steady-throughput"], rel=0.3)
 
 
+def test_a_window_that_is_only_often_full_is_not_said_to_equal_the_flight():
+    evidence = verdict("receive-window.bbr-busy-hosts")["json"]["evidence"][0]
+    assert evidence.startswith("The receiver's window was full 34% of the time; 337 KiB / ")
+
+
+@pytest.mark.parametrize(("min_rtt_s", "is_shown"), [(0.04, True), (0.00001, False)])
+def test_buffer_delay_is_shown_only_for_a_path_that_has_a_delay(min_rtt_s, is_shown):
+    result = {**judged(recorded("pacing.cubic")), "min-rtt": min_rtt_s}
+    assert ("Buffer delay" in format_text(plan_trial(result["spec"]["json"]), result)) == is_shown
+
+
 def test_the_ramp_up_is_told_from_the_steady_state():
     result = judged(recorded("send-buffer.reno-long-bursts"))
     diagnosis = result["diagnosis"]

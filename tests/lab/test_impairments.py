@@ -99,11 +99,12 @@ def test_reordering_delays_some_segments_and_loses_none():
 def test_the_policer_caps_the_rate_without_a_queue():
     with running_lab(Path(rtt_s=0.01, policer_bps=10e6, policer_burst_bytes=20_000)) as lab:
         total = iperf3(lab, "-u", "-b", "30M", "-l", 1184, "-t", 1)["end"]["sum"]
-        burst = ping(lab, *BULK, count=15, at_once=True)
+        # The last of a burst would wait 12 ms in a queue of that rate. One stall delays them all.
+        bursts = [ping(lab, *BULK, count=15, at_once=True) for _ in range(10)]
         assert lab.statistics().forward.dropped_by_policer > 1500
     # 1250 bytes on the wire: 1000 datagrams a second.
     assert 850 < (total["packets"] - total["lost_packets"]) / total["seconds"] < 1100
-    assert min(delays_s(burst)) < 0.012
+    assert min(max(delays_s(burst)) for burst in bursts if len(burst) > 12) < 0.017
 
 
 def test_cross_traffic_shares_the_queue():

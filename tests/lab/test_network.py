@@ -101,7 +101,7 @@ def test_labs_built_by_threads_are_separate_and_outlive_them():
             paths = [Path(rtt_s=rtt_s) for rtt_s in (0.01, 0.02, 0.03, 0.04)]
             labs = list(pool.map(lambda path: stack.enter_context(Lab(path)), paths))
         for lab in labs:
-            fastest_s = min(seconds for _, seconds in ping(lab))
+            fastest_s = min(seconds for _, seconds in ping(lab, count=50))
             assert 0 <= fastest_s - lab.path.rtt_s < 0.009
 
 

@@ -112,4 +112,5 @@ def test_the_stock_test_formats_our_result():
 
 
 def test_the_stock_test_still_prefers_its_own_tool():
-    assert "tcpbench" not in task([], "throughput", "--bandwidth", "10M", "--duration", "PT5S")
+    output = task([], "throughput", "--bandwidth", "10M", "--duration", "PT5S")
+    assert "with tool 'iperf3'" in output and "tcpbench" not in output

@@ -3,12 +3,16 @@
 import csv
 import io
 import json
+import re
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tcpbench.cli.export import spreadsheet_cell
+from tcptune.plan import plan_trial
+from tcptune.report.text import format_diagnostics
+from tcptune.stock import stock_result
 from tcptune_telemetry.archive import ArchiveSpec, deliver
 
 
@@ -91,6 +95,27 @@ def test_tasks_that_take_turns_are_compared_with_their_own_kind(store, listed):
     for day in range(1, 7):
         store(day, 100 if day % 2 else 400, parallel=1 if day % 2 else 4)
     assert [day for day, row in listed().items() if row["change"]] == [2]
+
+
+@pytest.mark.parametrize("name", ["clean", "lossy", "udp"])
+def test_a_stock_run_of_our_tool_keeps_its_verdict(name, measured, store, listed, tcpbench):
+    own = measured(name)
+    spec, diagnosis = own["spec"]["json"], own["diagnosis"]
+    record = {
+        "id": "day02-run",
+        "test": {"type": "throughput", "spec": {"source": "a", "dest": "b", "udp": name == "udp"}},
+        "schedule": {"start": "2025-06-02T12:00:00Z"},
+        "result": stock_result(own, format_diagnostics(plan_trial(spec), own)),
+    }
+    store(1, 9000)
+    assert deliver(record, ArchiveSpec({})).succeeded
+    row = listed()[2]
+    assert (row["limited_by"], row["verdict"]) == (diagnosis["limit"], diagnosis["summary"])
+    shown = " ".join(tcpbench("history", "day02")[1].split())
+    assert all(text in shown for text in (diagnosis["summary"], *diagnosis["json"]["evidence"]))
+    assert "firm verdict" not in shown and "no verdict" not in shown
+    # What the stock result does not record has not changed.
+    assert not re.search("(congestion|mss|ip-version): ", tcpbench("history")[1])
 
 
 def test_one_run_is_shown_exported_and_drawn(store, tcpbench, measured):

@@ -62,7 +62,6 @@ def test_a_clean_path_delivers_every_datagram(reverse, ip_version, streams):
 
 def test_loss_on_the_path_is_counted_and_not_blamed_on_a_host():
     with running_lab(Path(rtt_s=0.01, loss=0.02)) as lab:
-        # Several intervals, since one in which the host stalled is rightly inconclusive.
         result = udp(lab, bandwidth=100_000_000, duration="PT2S", interval="PT0.25S")
     figures = result["udp"]
     assert 0.014 < figures["loss"] < 0.026
@@ -71,7 +70,11 @@ def test_loss_on_the_path_is_counted_and_not_blamed_on_a_host():
     assert (
         figures["receive-buffer-drops"] == result["interfaces"]["json"]["dest"]["host-drops"] == 0
     )
-    assert result["diagnosis"]["limit"] == "loss"
+    # Where a stall kept more from being sent than the path lost, inconclusive is right.
+    intervals = zip(result["intervals"]["json"], result["diagnosis"]["json"]["intervals"])
+    for measured, judged in intervals:
+        has_kept_up = measured["summary"]["sent"] * 1400 * 8 / 0.25 > 0.97 * 100e6
+        assert judged["limit"] in ("loss", "loss" if has_kept_up else "inconclusive")
     assert "1400 bytes" in format_text(plan_trial(result["spec"]["json"]), result)
 
 

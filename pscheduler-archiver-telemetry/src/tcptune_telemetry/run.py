@@ -10,6 +10,7 @@ from typing import Any
 
 from tcptune import Json
 from tcptune.errors import UserError, quoted
+from tcptune.stock import verdict_in
 from tcptune_telemetry.names import MOST_TRIALS, PATH_LABELS, RUN_FIELDS
 from tcptune_telemetry.untrusted import as_list, as_number, as_object, as_text, as_time_ms
 
@@ -83,7 +84,7 @@ def read_run(record: object, own_labels: dict[str, str], with_requester: bool = 
     run_id = _run_id(record)
     requester = as_object(record, "task", "detail", "hints").get("requester")
     run_labels = {
-        "limited_by": as_text(as_object(result, "diagnosis").get("limit")),
+        "limited_by": _limit(result),
         "requester": as_text(requester) if with_requester else None,
     }
     fields = {"run_id": run_id, "test_type": test_type, **_fields(record, start_ms)}
@@ -96,6 +97,11 @@ def read_run(record: object, own_labels: dict[str, str], with_requester: bool = 
         fields=_typed_fields(fields),
         record=record,
     )
+
+
+def _limit(result: Json) -> str | None:
+    recorded = verdict_in(result)
+    return recorded[0] if recorded else as_text(as_object(result, "diagnosis").get("limit"))
 
 
 def _trial_run(run: Run, number: int, entry: Json) -> Run:
@@ -221,7 +227,9 @@ def _stock_figures(record: Json) -> Json:
     totals = (as_object(interval, "summary") for interval in as_list(result.get("intervals")))
     omitted_ends_s = [as_number(entry.get("end")) or 0 for entry in totals if entry.get("omitted")]
     length_s = (as_number(total.get("end")) or 0) - (as_number(total.get("start")) or 0)
+    recorded = verdict_in(result)
     return {
+        "verdict": recorded and recorded[1][0],
         "omit": max(omitted_ends_s, default=0),
         "duration_seconds": length_s or None,
         "parallel": len(streams) or None,

@@ -89,7 +89,7 @@ class Trial(NamedTuple):
     def host(self, end: End) -> str:
         """How to name an end's host in a sentence."""
         if end == "source":
-            return self.source or "the source host"
+            return self.source or self.spec.get("source-node") or "the source host"
         return self.dest or "the destination host"
 
     def asked_send_buffer_bytes(self, end: End) -> int | None:

@@ -5,10 +5,13 @@ from __future__ import annotations
 import re
 
 from tcptune import Json
+from tcptune.diagnosis import limits
 from tcptune.errors import UserError, quoted
 from tcptune.options import OPTIONS, REFUSED
 
 _NEWEST_SCHEMA = 7
+#: The verdict's section of the text report: its title, and its indented lines.
+_VERDICT = re.compile(r"^Verdict: ([a-z-]{1,40})\n((?:  .*\n?){1,40})", re.MULTILINE)
 
 
 def objections(spec: Json) -> list[str]:
@@ -61,6 +64,15 @@ def stock_result(result: Json, diagnostics: str) -> Json:
         "requested-tcp-window-size": window.get("asked"),
     }
     return {**stock, **{key: value for key, value in details.items() if value is not None}}
+
+
+def verdict_in(stock: Json) -> tuple[str, list[str]] | None:
+    """The limit and its sentences, the summary first, from the `diags` that this tool wrote."""
+    found = _VERDICT.search(str(stock.get("diags")))
+    if not found or found[1] not in limits.NAMES:
+        return None
+    unwrapped = found[2].replace("\n    ", " ")
+    return found[1], [line.strip() for line in unwrapped.splitlines()]
 
 
 def _in_force(spec: Json) -> Json:

@@ -37,3 +37,4 @@ CAUSES = {
     OUTAGE: "an outage and its aftermath",
     MTU_BLACK_HOLE: "an MTU black hole",
 }
+NAMES = (*CAUSES, RAMP_UP, INCONCLUSIVE)

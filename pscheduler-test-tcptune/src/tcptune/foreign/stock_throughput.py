@@ -8,6 +8,7 @@ from tcptune.errors import UserError
 from tcptune.foreign.verdict import judged
 from tcptune.options import OPTIONS
 from tcptune.plan import ENDS, plan_trial
+from tcptune.stock import verdict_in
 
 #: For each column of a series, the interval's key and what to multiply it by.
 _COLUMNS = {
@@ -55,7 +56,8 @@ def from_stock(stock: Json, spec: Json, known: Json, imported: Json) -> Json:
     result["throughput"] = float(
         total["throughput-bits"] if delivered_bps is None else delivered_bps
     )
-    return judged({**result, **(_udp(total) if spec.get("udp") else _tcp(total, result))})
+    figures = _udp(total) if spec.get("udp") else _tcp(total, result)
+    return judged({**result, **figures}, verdict_in(stock))
 
 
 def _valid_part(spec: Json) -> Json:

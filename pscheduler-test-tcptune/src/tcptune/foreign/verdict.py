@@ -30,31 +30,41 @@ class _Finding(NamedTuple):
     advice: str = ""
 
 
-def judged(result: Json) -> Json:
-    """`result`, which has `imported`, with its `diagnosis` and the words on what it lacks."""
-    imported = {**result["imported"], "missing": _missing(result)}
-    if result["protocol"] == "udp":
+def judged(result: Json, recorded: tuple[str, list[str]] | None) -> Json:
+    """`result`, which has `imported`, with its `diagnosis` and the words on what it lacks.
+
+    `recorded` is the verdict that tcpbench gave when it had all the figures.
+    """
+    imported = {**result["imported"], "missing": _missing(result, has_verdict=bool(recorded))}
+    if recorded:
+        limit, (summary, *evidence) = recorded
+        advice = ["Any advice is in the result's `diags`. The test tcptune keeps the full series."]
+    elif result["protocol"] == "udp":
         return {**result, "imported": imported}
-    run = _Run(result)
-    limit, evidence, advice = run.finding()
-    rate = format_rate(result["throughput"])
-    if limit == limits.INCONCLUSIVE:
-        summary = f"{rate}; this file's figures single out no limit."
     else:
-        cause = limits.CAUSES[limit].format(sender=run.sender, receiver=run.receiver)
-        summary = f"{rate}, most likely held by {cause}."
-    again = "For a firm verdict and the settings to change, test the same path with tcpbench."
+        run = _Run(result)
+        limit, evidence, cure = run.finding()
+        summary = _summary(run, limit, format_rate(result["throughput"]))
+        again = "For a firm verdict and the settings to change, test the same path with tcpbench."
+        advice = [cure, again]
     diagnosis = {
         "limit": limit,
         "share": None,
         "summary": summary,
-        "advice": [{"text": text} for text in (advice, again) if text],
+        "advice": [{"text": text} for text in advice if text],
         "json": {"evidence": evidence, "shares": []},
     }
     return {**result, "imported": imported, "diagnosis": diagnosis}
 
 
-def _missing(result: Json) -> list[str]:
+def _summary(run: _Run, limit: str, rate: str) -> str:
+    if limit == limits.INCONCLUSIVE:
+        return f"{rate}; this file's figures single out no limit."
+    cause = limits.CAUSES[limit].format(sender=run.sender, receiver=run.receiver)
+    return f"{rate}, most likely held by {cause}."
+
+
+def _missing(result: Json, has_verdict: bool) -> list[str]:
     imported, columns = result["imported"], result["series"]["json"][0]
     tool, gaps = imported["tool"], []
     if imported["counts"] == "written":
@@ -64,7 +74,8 @@ def _missing(result: Json) -> list[str]:
             f"delivered, so one may be above the link's rate. The rate at the top {total}."
         )
     if result["protocol"] == "udp":
-        return [*gaps, "It does not say where datagrams were lost, so there is no verdict."]
+        unjudged = "It does not say where datagrams were lost, so there is no verdict."
+        return gaps if has_verdict else [*gaps, unjudged]
     if "cwnd" not in columns:
         gaps.append(
             "It has no cwnd or RTT, which only a sender on Linux records. With iperf3 -R, start "

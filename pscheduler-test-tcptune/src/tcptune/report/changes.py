@@ -60,11 +60,7 @@ def settings_profile(result: Json) -> Profile:
     }
     for end in ENDS:
         fields["mss"] = dig(result, "settings", "json", end, "mss", "applied") or fields.get("mss")
-    return {
-        name: compact_quantity(value) if type(value) is int and value > 99_999 else _text(value)
-        for name, value in fields.items()
-        if value is not None
-    }
+    return {name: _text(value, _typed) for name, value in fields.items() if value is not None}
 
 
 def host_profile(result: Json, end: End) -> Profile:
@@ -102,6 +98,8 @@ def differences(before: Json, after: Json) -> list[str]:
     return [
         f"{name}: " + " -> ".join("unset" if text == _UNSET else text for text in texts)
         for name, *texts in rows
+        # Every run has these, so one that lacks them did not record them.
+        if not (name in (*_AS_RUN, "mss") and _UNSET in texts)
     ]
 
 
@@ -115,11 +113,17 @@ def _flattened(facts: Json, prefix: str) -> Iterator[tuple[str, str]]:
             yield prefix + name, _FACT_FORMS.get(name, _text)(value)
 
 
-def _text(value: object) -> str:
+def _typed(number: int) -> str:
+    return compact_quantity(number) if number > 99_999 else str(number)
+
+
+def _text(value: object, spell: Callable[[int], str] = str) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
+    if isinstance(value, int):
+        return spell(value)
     if isinstance(value, list):
-        return ",".join(map(_text, value))
+        return ",".join(_text(one, spell) for one in value)
     if isinstance(value, dict):
-        return " ".join(f"{name}={_text(one)}" for name, one in value.items())
+        return " ".join(f"{name}={_text(one, spell)}" for name, one in value.items())
     return "auto" if value is None else str(value)

@@ -12,6 +12,8 @@ from tcptune.report.section import Item, Section, Table
 from tcptune.units import format_rate, format_size, format_time
 
 _LEAST_SHOWN_SHARE = 0.05
+#: On a shorter path the hosts' own delays make the RTT many times its minimum, with no queue.
+_SHORTEST_PATH_S = 0.001
 
 _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "payload-ceiling": ("Payload ceiling of the link", format_rate),
@@ -29,7 +31,9 @@ _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
 
 def figures_section(result: Json) -> Section:
     diagnosis = result["diagnosis"]
-    figures = diagnosis["json"].get("figures", {})
+    figures = dict(diagnosis["json"].get("figures", {}))
+    if (result.get("min-rtt") or 0) < _SHORTEST_PATH_S:
+        figures.pop("buffer-delay", None)
     pairs = [
         (label, form(figures[name]))
         for name, (label, form) in _FIGURES.items()

@@ -15,7 +15,10 @@ _TIMESTAMP_OPTION_BYTES = 12
 _LARGEST_WRITE_BYTES = {"splice": MIB, "msg-zerocopy": 2 * MIB}
 _UDP_HEADER_BYTES = {4: 28, 6: 48}
 _MOST_CPUS_NAMED = 8
-_PACING_TOLERANCE = 1.1
+#: Of a stream's rate over its fq-rate.
+_LEAST_EXCESS, _LARGE_EXCESS = 0.02, 0.1
+#: The first window, and the batches at either end of the run.
+_UNPACED_SEGMENTS = 14
 
 
 class EndSettings:
@@ -114,13 +117,20 @@ class EndSettings:
             cap = format_rate(pacing_bps) if pacing_bps else "no cap"
             note = f"The kernel of {self._host} cannot hold this fq-rate, and applied {cap}."
             self._note("fq-rate", note, warn=True)
-        elif (bps := self._acked_bps(self._own.tables[0])) > asked_bps * _PACING_TOLERANCE:
+        elif self._outran_pacing(bps := self._acked_bps(self._own.tables[0]), asked_bps):
             note = (
                 f"A stream of {self._host} ran at {format_rate(bps)}, above its fq-rate: the "
                 "kernel does not pace the first ten segments, and then sends two or more at a "
                 "time. Give a longer duration, or use bandwidth for so low a rate."
             )
             self._note("fq-rate", note, warn=True)
+
+    def _outran_pacing(self, bps: float, asked_bps: int) -> bool:
+        """A small excess counts only if the unpaced segments can account for it."""
+        unpaced_bits = 8 * _UNPACED_SEGMENTS * max(self._own.tables[0]["mss_bytes"])
+        unpaced_bps = unpaced_bits * 1000 / self._trial.timeline.duration_ms
+        excess = bps / asked_bps - 1
+        return excess > _LARGE_EXCESS or _LEAST_EXCESS < excess <= unpaced_bps / asked_bps
 
     def _acked_bps(self, table: Table) -> float:
         """The rate after `omit`."""

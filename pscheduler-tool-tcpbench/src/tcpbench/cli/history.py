@@ -28,8 +28,6 @@ from tcptune_telemetry.names import PATH_LABELS, RUN_FIELDS, RUN_LABELS
 from tcptune_telemetry.stores import embedded
 from tcptune_telemetry.untrusted import iso_time
 
-LIMITS = (*limits.CAUSES, limits.RAMP_UP, limits.INCONCLUSIVE)
-
 _LISTED_BY_DEFAULT = 30
 #: Explaining a shift means reading two whole results.
 _MOST_EXPLAINED = 10
@@ -91,13 +89,13 @@ def _count(text: str) -> int:
 
 def _limit(text: str) -> str:
     name = "-".join(text.lower().replace("_", " ").split())
-    if name in LIMITS:
+    if name in limits.NAMES:
         return name
     if name.isdecimal():
         raise UserError(
             f"this takes a verdict, such as loss; for a number of runs use --last {name}."
         )
-    cure = did_you_mean(name, LIMITS) or "one of " + ", ".join(LIMITS)
+    cure = did_you_mean(name, limits.NAMES) or "one of " + ", ".join(limits.NAMES)
     raise UserError(f"{quoted(text)} is not a limit; try {cure}.")
 
 

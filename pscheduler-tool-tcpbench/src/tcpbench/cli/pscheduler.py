@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import math
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -78,6 +79,9 @@ def run_through(
         try:
             result, is_complete = campaign.run(), True
         except Stopped as stop:
+            if is_interrupted() and sys.stderr.isatty():
+                # Past the terminal's ^C.
+                say("")
             result = campaign.result_so_far(str(stop))
         finally:
             is_under_way = not is_complete and (journal.done or journal.pending)

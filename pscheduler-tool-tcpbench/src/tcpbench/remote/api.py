@@ -127,7 +127,7 @@ def plain_refusal(text: str) -> str:
         # A requirement's failing limits are listed among those that passed.
         failed = [line for line in lines if re.search(r"Limit .* failed", line)]
         reasons = "; ".join(line.strip(" .") for line in failed or lines[-1:])
-        lines = [lines[0], f"{reasons}; ask the site's operator what it allows."]
+        lines = [lines[0], f"{reasons}. The site's operator sets these limits."]
     elif "None of the participants" in text[:20_000]:
         lines = _tools_reasons(lines) or lines
     words = printable(" ".join(filter(None, map(str.strip, lines)))) or "it gave no reason."
