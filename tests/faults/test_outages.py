@@ -85,6 +85,17 @@ def test_one_stream_silently_dropped(plugins):
         assert "1 of 3 streams delivered nothing" in " ".join(scene.result()["warnings"])
 
 
+def test_a_flow_label_is_read_from_a_stream_that_got_data(plugins):
+    with staged(plugins) as scene:
+        # The control connection asks for small segments.
+        first_stream = "tcp flags syn tcp option maxseg size != 1200 numgen inc mod 100 == 0"
+        scene.filter("source", f"{first_stream} ct mark set 1", hook="output")
+        scene.filter("source", "ct mark 1 tcp flags & syn == 0 drop")
+        result = scene.test(ip_version=6, flow_label=4242, reverse=True, parallel=2)
+    assert not any(result["series"]["json"][0]["throughput"])
+    assert result["settings"]["json"]["source"]["flow-label"]["applied"] == 4242
+
+
 def test_heavy_loss_is_no_outage(plugins):
     with staged(plugins, path=Path(rtt_s=0.02, loss=0.15)) as scene:
         result = scene.test(duration="PT5S", congestion="reno", bandwidth=None)

@@ -135,3 +135,18 @@ def test_text_from_a_result_stays_text_in_html():
     parser.handle_starttag = lambda tag, _: tags.append(tag)
     parser.feed(format_html(plan_trial(SPEC), merged(SPEC, *ends)))
     assert set(tags) == {"div", "h2", "h3", "table", "tr", "th", "td", "p"}
+
+
+@pytest.mark.parametrize(
+    ("excess", "mss", "is_explained"),
+    [(0.01, 65000, False), (0.09, 65000, True), (0.09, 1448, False), (0.2, 1448, True)],
+)
+def test_a_rate_above_fq_rate_is_put_down_to_unpaced_segments(excess, mss, is_explained):
+    spec = {**SPEC, "fq-rate": 8 * round(5_000_000 / (1 + excess) / 8)}
+    sender, receiver = end_result(spec, True), end_result(spec, False)
+    sender["measurement"]["applied"]["pacing_bps"] = spec["fq-rate"]
+    for table in sender["measurement"]["streams"]:
+        table["bytes_acked"] = [time_us * 5 // 8 for time_us in table["time_us"]]
+        table["mss_bytes"] = [mss] * len(table["time_us"])
+    warnings = merged(spec, sender, receiver)["warnings"]
+    assert any("above its fq-rate" in one for one in warnings) == is_explained

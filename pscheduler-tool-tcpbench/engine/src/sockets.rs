@@ -167,7 +167,12 @@ pub struct Applied {
     incoming_flow_label: Option<u32>,
 }
 
-pub fn read_back(socket: &Socket, options: &SocketOptions) -> io::Result<Applied> {
+/// Only a stream that got data shows the sender's flow label: its handshake may carry another.
+pub fn read_back(
+    socket: &Socket,
+    options: &SocketOptions,
+    with_data: Option<&Socket>,
+) -> io::Result<Applied> {
     let is_tcp = socket.r#type()? == Type::STREAM;
     let info = if is_tcp { TcpInfo::read(socket)? } else { TcpInfo::empty() };
     let is_ipv6 = socket.local_addr()?.is_ipv6();
@@ -185,10 +190,9 @@ pub fn read_back(socket: &Socket, options: &SocketOptions) -> io::Result<Applied
         pacing_bps: pacing.map(|bytes_per_second| (bytes_per_second as u128 * 8) as u64),
         no_delay: is_tcp && socket.tcp_nodelay()?,
         tos: if is_ipv6 { socket.tclass_v6()? } else { socket.tos_v4()? },
-        incoming_flow_label: options
-            .flow_label
-            .filter(|_| is_tcp)
-            .and_then(|_| incoming_flow_label(socket)),
+        incoming_flow_label: with_data
+            .filter(|_| is_tcp && options.flow_label.is_some())
+            .and_then(incoming_flow_label),
     })
 }
 

@@ -104,14 +104,14 @@ fn measure<P: Program>(
     if peer.is_lead() && !plan.udp && peer.control.version >= probes::FIRST_VERSION {
         peer.probes.arm(first, peer.control)?;
     }
-    let late = match plan.role {
+    let (late, with_data) = match plan.role {
         Role::Receiver => await_data(plan, sockets, peer, opening.token)?,
-        Role::Sender => Duration::ZERO,
+        Role::Sender => (Duration::ZERO, None),
     };
     let start = Instant::now() - late;
     let since_epoch = (SystemTime::now() - late).duration_since(SystemTime::UNIX_EPOCH);
     report.start_unix_us = since_epoch.ok().map(|time| time.as_micros() as u64);
-    report.applied = Some(sockets::read_back(first, &plan.socket)?);
+    report.applied = Some(sockets::read_back(first, &plan.socket, with_data)?);
     if plan.socket.flow_label.is_some() {
         sockets.iter().try_for_each(sockets::stop_watching_labels)?;
     }
@@ -154,11 +154,17 @@ fn hire<'a, P: Program>(
     Ok(workers)
 }
 
-/// Waits for the first byte, which starts the receiver's clock, and says how long ago it was due.
+/// Waits for the first byte, which starts the receiver's clock, and says how long ago it was due
+/// and which stream has it.
 ///
 /// Where the sender's first heartbeat overtakes its data, the clock starts by that. Starting with
 /// data that a stall held up would shift this end's samples against the sender's.
-fn await_data(plan: &Plan, sockets: &[Socket], peer: &mut Peer, token: Token) -> Result<Duration> {
+fn await_data<'a>(
+    plan: &Plan,
+    sockets: &'a [Socket],
+    peer: &mut Peer,
+    token: Token,
+) -> Result<(Duration, Option<&'a Socket>)> {
     let nothing = if plan.udp { Kind::NoDatagrams } else { Kind::NoData };
     let is_data = |socket| !plan.udp || udp::flows::has_data(socket, token);
     loop {
@@ -166,12 +172,14 @@ fn await_data(plan: &Plan, sockets: &[Socket], peer: &mut Peer, token: Token) ->
         let had_ended = peer.has_ended;
         let watched = sockets.iter().map(|socket| wait::readable(socket.as_fd())).collect();
         let are_readable = peer.wait_in_setup(nothing, watched)?;
-        if sockets.iter().zip(are_readable).any(|(socket, readable)| readable && is_data(socket)) {
-            return Ok(Duration::ZERO);
+        let mut looks = sockets.iter().zip(are_readable);
+        if let Some((socket, _)) = looks.find(|&(socket, readable)| readable && is_data(socket)) {
+            return Ok((Duration::ZERO, Some(socket)));
         }
         if peer.has_reported_progress && !plan.udp {
             let end_us = plan.ticks_ms.last().map_or(0, |ms| ms * 1000);
-            return Ok(Duration::from_micros(peer.progress.time_us.min(end_us)).max(LONGEST_WAIT));
+            let late = Duration::from_micros(peer.progress.time_us.min(end_us));
+            return Ok((late.max(LONGEST_WAIT), None));
         }
         if had_ended {
             return Err(nothing.into());

@@ -240,6 +240,6 @@ class EndSettings:
             # The kernel has no read-back for a sender's label; what arrives is better proof.
             label = receiver.applied.get("incoming_flow_label") if receiver else None
             self._add("flow-label", trial.flow_label, label)
-            if own is receiver and label != trial.flow_label:
+            if own is receiver and label not in (None, trial.flow_label):
                 note = f"Packets reached {self._host} with flow label {label}, not the one asked."
                 self._note("flow-label", note, warn=True)
