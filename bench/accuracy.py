@@ -130,7 +130,7 @@ def _print_misses(outcomes: list[Outcome]) -> None:
 
 
 def main() -> bool:
-    first, count = map(int, os.environ.get("SEEDS", "30000,200").split(","))
+    first, count = map(int, os.environ.get("SEEDS", "50000,200").split(","))
     with ThreadPoolExecutor(_LABS_AT_ONCE) as pool:
         outcomes = list(pool.map(_try, map(draw_case, range(first, first + count))))
     outcomes += map(_try, map(draw_cpu_case, range(first, first + count // 10)))

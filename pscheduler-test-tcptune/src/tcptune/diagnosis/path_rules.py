@@ -25,6 +25,8 @@ _FULL_SHARE = 0.85
 _LINK_DEVIATION = 0.025
 _FLATNESS_BIN_S = 0.1
 _NEAR_TOP = 0.82
+#: What a policer's bucket may add to one span's rate.
+_BUCKET_SHARE = 0.05
 #: BBR keeps its rate up to about this much loss.
 _BBR_LOSS_TOLERANCE = 0.12
 _BBR_STARTUP_GAIN = 2.0
@@ -187,7 +189,11 @@ class PathHistory:
         if len(spans) < 4 or events < 2:
             return False
         rates = list(map(_new_data_bps, spans))
-        if _deviation(rates) < (0.2 if self._is_delayed else 0.1) / math.sqrt(events):
+        chance = 0.5 / math.sqrt(events)
+        # Half of a few spans can agree by luck; under a ceiling, none of the others is far above.
+        has_no_peak = max(rates) < (1 + max(chance, _BUCKET_SHARE)) * median(rates)
+        is_steady = _deviation(rates) < chance * (0.4 if self._is_delayed else 0.2)
+        if is_steady and (self._is_delayed or has_no_peak):
             return True
         # So do drops that come in long runs, or mostly when the rate touches one level.
         run_length = mean([span.total("retransmits") for span in spans]) / events
