@@ -16,11 +16,12 @@ from tcptune import Json
 from tcptune.trials.task import describe_setting
 from tcptune.units import KIB, MIB, format_rate, iso_duration
 
-#: The search was developed on seeds below 3000.
-_SEEDS = range(3600, 3612)
-#: Fewer for the reruns: a stall on a busy host costs a reading a few percent, which the grid's
-#: best of 45 hides and a median of three does not.
+#: The search and this benchmark were developed on seeds below 4000.
+_SEEDS = range(4800, 4812)
 _LABS_AT_ONCE, _RERUNS_AT_ONCE = 6, 3
+#: A delay line that was behind for more of a rerun than this was a slower link than the grid's
+#: best of 45 met. Only a standing queue hides that, so it would favour the least considerate answer.
+_MOST_LATENESS, _MOST_TRIES = 0.02, 6
 _GRID = {
     "congestion": ["reno", "cubic", "bbr"],
     "parallel": [1, 2, 4, 8, 16],
@@ -63,6 +64,7 @@ class Outcome(NamedTuple):
     grid_again_bps: float
     search_again_bps: float
     random_again_bps: float
+    discarded_reruns: int
 
     def is_met(self) -> bool:
         is_quick = self.search_s <= _MOST_TIME_SHARE * self.grid_s
@@ -115,16 +117,26 @@ def _explore(seed: int) -> tuple[Timed, Timed]:
         return grid, _timed(lab, {"tune": iso_duration(_BUDGET_S)})
 
 
+def _run_unstalled(lab: Lab, answer: Json) -> tuple[float, int]:
+    """The rate of the try in which the delay line was least behind, and how many others ran."""
+    tries = []
+    for _ in range(_MOST_TRIES):
+        before_s = lab.statistics().total_lateness_s
+        rate_bps = run_in_lab(lab, {**_TIMING, **answer}).get("throughput", 0.0)
+        tries.append((lab.statistics().total_lateness_s - before_s, rate_bps))
+        if tries[-1][0] <= _MOST_LATENESS * (_OMIT_S + _DURATION_S):
+            break
+    return min(tries)[1], len(tries) - 1
+
+
 def _rerun(seed: int, explored: tuple[Timed, Timed]) -> Outcome:
     (grid, grid_s), (search, search_s) = explored
     answers = grid["best"]["spec"], search["best"]["spec"], _random_answer(grid, grid_s)
     with Lab(draw_path(seed)) as lab:
-        rounds = [
-            [run_in_lab(lab, {**_TIMING, **answer}).get("throughput", 0.0) for answer in answers]
-            for _ in range(_RERUNS)
-        ]
-    again = map(median, zip(*rounds))
-    return Outcome(grid["throughput"], grid_s, search, search_s, *again)
+        rounds = [[_run_unstalled(lab, answer) for answer in answers] for _ in range(_RERUNS)]
+    again = (median(rate_bps for rate_bps, _ in runs) for runs in zip(*rounds))
+    discarded = sum(count for runs in rounds for _, count in runs)
+    return Outcome(grid["throughput"], grid_s, search, search_s, *again, discarded)
 
 
 def _row(seed: int, outcome: Outcome) -> str:
@@ -158,6 +170,8 @@ def main() -> bool:
     by_grid = sum(one.grid_again_bps >= _LEAST_SHARE * one.grid_bps for one in outcomes)
     print(
         f"\nOf {len(outcomes)} paths, the search reached {_LEAST_SHARE:.0%} in time on {met}, "
-        f"random search on {by_chance}, and the grid's own winner on {by_grid}."
+        f"random search on {by_chance}, and the grid's own winner on {by_grid}. "
+        f"{sum(one.discarded_reruns for one in outcomes)} reruns were repeated because the "
+        "emulator stalled."
     )
     return met >= len(outcomes) - _MISSES_ALLOWED
