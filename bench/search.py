@@ -20,7 +20,7 @@ from tcptune.units import KIB, MIB, format_rate, iso_duration
 _SEEDS = range(4800, 4812)
 _LABS_AT_ONCE, _RERUNS_AT_ONCE = 6, 3
 #: A delay line that was behind for more of a rerun than this was a slower link than the grid's
-#: best of 45 met. Only a standing queue hides that, so it would favour the least considerate answer.
+#: best of 45 met. Only a standing queue hides that, which would favour the greediest answer.
 _MOST_LATENESS, _MOST_TRIES = 0.02, 6
 _GRID = {
     "congestion": ["reno", "cubic", "bbr"],

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from tcpbench.cli.main import main
 
-pytest_plugins = ["support.side_by_side"]
+pytest_plugins = ["support.stolen_time", "support.side_by_side"]
 
 settings.register_profile(
     "seeded",

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from support.lab import running_lab
+from support.stolen_time import watched
 
 MARK = "side_by_side"
 #: Starting Python is most of a test's work. Starts that bunch up would be late for their slots.
@@ -69,7 +70,7 @@ def _call(item, plugins):
                 break
     names = inspect.signature(item.obj).parameters
     given = {"plugins": plugins, **(item.callspec.params if hasattr(item, "callspec") else {})}
-    with ExitStack() as stack:
+    with watched(item), ExitStack() as stack:
         if "lab" in names:
             given["lab"] = stack.enter_context(running_lab(None))
         item.obj(**{name: given[name] for name in names})
