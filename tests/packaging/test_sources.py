@@ -26,6 +26,16 @@ def test_the_engine_has_the_one_version(program):
     }
 
 
+def test_debians_cleaning_leaves_the_tarballs_crates_whole(program, tmp_path):
+    program("dh")
+    shutil.copytree(CHECKOUT / "packaging/debian", tmp_path / "debian")
+    original = tmp_path / "vendor/crate/Cargo.toml.orig"
+    original.parent.mkdir(parents=True)
+    original.touch()
+    subprocess.run(["make", "-f", "debian/rules", "clean"], cwd=tmp_path, check=True)
+    assert original.exists()
+
+
 def test_the_man_page_has_every_option():
     page = subprocess.check_output([sys.executable, CHECKOUT / "packaging/man_page.py"], text=True)
     sections = re.split(r'^\.SH "?', page.replace(r"\-", "-"), flags=re.M)
