@@ -145,6 +145,22 @@ def test_drops_in_the_socket_are_the_buffers_fault_unless_the_reader_was_busy(bu
         assert advice["spec"]["receive-buffer"] == int(advice["sysctl"][0]["value"]) > 425_984
 
 
+@pytest.mark.parametrize(
+    ("running_share", "waiting_share", "limit"),
+    [(0.99, 0, "sender-cpu"), (0.5, 0.45, "sender-cpu"), (0.7, 0.05, "inconclusive")],
+)
+def test_a_rate_not_sent_is_the_senders_cpu_only_if_it_was_busy(
+    running_share, waiting_share, limit
+):
+    source, dest = ends(on_time(range(2000)))
+    table = source["measurement"]["streams"][0]
+    for column, share in (("cpu_us", running_share), ("cpu_wait_us", waiting_share)):
+        table[column] = [round(time_us * share) for time_us in table["time_us"]]
+    table["buffer_used_bytes"] = [0] * len(table["time_us"])
+    table["buffer_bytes"] = [425_984] * len(table["time_us"])
+    assert merged([source, dest], bandwidth=80_000_000)["diagnosis"]["limit"] == limit
+
+
 def test_a_day_at_400_gbits_counts_every_datagram():
     fields = {"duration": "P1D", "interval": "PT1H", "sample-interval": "PT1H"}
     per_hour, lost_per_hour, rows = 180 * 10**9, 5 * 10**9, range(25)

@@ -11,6 +11,7 @@ import pytest
 
 from support.lab import kernel_counters, need_program, read, running_lab
 from support.results import assert_consistent
+from support.stolen_time import stolen_s
 from tcpbench.lab.path import Path
 from tcpbench.lab.runner import TCPBENCH, run_in_lab
 from tcptune.plan import plan_trial
@@ -199,9 +200,13 @@ def test_the_stock_throughput_test_gets_its_own_udp_fields(plugins, lab):
 
 
 def test_a_rate_beyond_the_host_is_the_senders_cpu(lab):
+    before_s = stolen_s()
     result = udp(lab, bandwidth=10**12, zero_copy=False, buffer_length=64)
+    lost_s = stolen_s() - before_s
     assert result["udp"]["offered-throughput"] < 10**10
-    assert result["diagnosis"]["limit"] == "sender-cpu"
+    # Time that the hypervisor takes counts as neither running nor waiting for a core.
+    honest = ("sender-cpu", "inconclusive") if lost_s >= 0.1 else ("sender-cpu",)
+    assert result["diagnosis"]["limit"] in honest
 
 
 def test_duplicates_are_counted_and_not_delivered(lab):
