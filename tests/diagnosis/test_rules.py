@@ -50,7 +50,7 @@ def test_a_kernel_without_the_newer_fields_gets_the_same_limit_or_none(name):
     result = recorded(name)
     for series in result["series"]["json"]:
         for column in ("receive-window", "timeouts", "sender-cpu-wait", "receiver-cpu-wait"):
-            del series[column]
+            series.pop(column, None)
     result["hosts"]["json"] = {"source": None, "dest": None}
     assert judged(result)["diagnosis"]["limit"] == name.split(".")[0]
 

@@ -73,10 +73,7 @@ def window_limit(flow: Flow, stretch: Stretch, stream: StreamStretch) -> str:
     has_nothing, window_bytes = is_starved(flow, stream), trial.application_window_bytes
     if has_nothing and window_bytes and stream.median("unconfirmed") >= 0.85 * window_bytes:
         return _if_it_adds_up(limits.APPLICATION_WINDOW, stream, window_bytes)
-    fill = stream.median_ratio("send-buffer-used", "send-buffer")
-    # TCP may hold back one offloaded packet, to send it whole.
-    has_little = stream.median("unsent") < min(_OFFLOADED_BYTES, 0.05 * stream.median("unacked"))
-    if (has_nothing and fill >= _FULL_SEND_BUFFER) or (has_little and fill >= 1):
+    if _fills_send_buffer(stretch, stream):
         if stream.growth("send-buffer") > _GROWING:
             return limits.RAMP_UP
         return _if_it_adds_up(limits.SEND_BUFFER, stream, stream.median("send-buffer"))
@@ -108,6 +105,18 @@ def is_starved(flow: Flow, stream: StreamStretch) -> bool:
 
 def _fills_cwnd(stream: StreamStretch) -> bool:
     return stream.median_ratio("in-flight", "cwnd") >= 0.85
+
+
+def _fills_send_buffer(stretch: Stretch, stream: StreamStretch) -> bool:
+    fill = stream.median_ratio("send-buffer-used", "send-buffer")
+    if is_starved(stretch.flow, stream) and fill >= _FULL_SEND_BUFFER:
+        return True
+    # TCP may hold back one offloaded packet, to send it whole.
+    has_little = stream.median("unsent") < min(_OFFLOADED_BYTES, 0.05 * stream.median("unacked"))
+    # Samples can keep missing the part of each round trip in which nothing is left. The clock
+    # runs only then, and only while the writer waits for room.
+    is_often_empty = stream.total("send-buffer-limited-time") >= _STARVED_SHARE * stretch.seconds
+    return fill >= 1 and (has_little or is_often_empty)
 
 
 def _fills_rwnd(stretch: Stretch, stream: StreamStretch) -> bool:
